@@ -1,0 +1,1 @@
+"""Markov kernels: state and generator in, state and draws out."""

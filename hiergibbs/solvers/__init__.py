@@ -1,0 +1,1 @@
+"""Routes to Gaussian draws of the unknowns: one module or package each."""

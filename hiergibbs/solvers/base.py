@@ -1,0 +1,93 @@
+"""What every route offers: a price before it allocates, then Gaussian draws."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Protocol, Self
+
+import numpy as np
+
+from hiergibbs.system import System
+from hiergibbs.validation import Array
+
+# Fixed rather than read from the machine, so that no choice of route depends on free memory.
+MEMORY_LIMIT = 12 * 2**30
+
+
+class Conditional(Protocol):
+    """The Gaussian distribution of z at given precisions."""
+
+    def mean(self) -> Array: ...
+
+    def draw(self, rng: np.random.Generator) -> Array: ...
+
+    def log_determinant(self) -> float:
+        """Return log det Q, or raise `UnsupportedModelError` on a route without one."""
+
+
+class Solver(ABC):
+    """A system analysed once. Chains share it across threads and pickle it to workers."""
+
+    name: ClassVar[str]
+    system: System
+    sweep_seconds: float  # estimated, never timed: one `conditional` and one draw from it
+
+    @abstractmethod
+    def conditional(
+        self, precisions: Array, local_weights: Sequence[Array | None] | None = None
+    ) -> Conditional:
+        """Condition on one precision per term, and on factors of each term's row weights."""
+
+    def for_data(self, system: System) -> Self:
+        """Return a solver for a system that differs only in targets, readout and hyperpriors."""
+        return type(self)(system)  # type: ignore[call-arg]
+
+
+class RatioSolver(Solver):
+    """A solver that can integrate z out of a system with one ratio γ = δ/λ."""
+
+    block_size: int  # how many draws `draw_many` should be asked for at once
+
+    @abstractmethod
+    def curves(self, log_ratio: Array) -> tuple[Array, Array]:
+        """Return f = min_z (‖Az - y‖²_W + γ zᵀLz) and g = log det(H + γL).
+
+        Both are NaN where rounding makes them unreliable. Searches scan multiples of
+        `SCAN_STEP` first and refine only where the posterior has mass.
+        """
+
+    @abstractmethod
+    def draw_many(
+        self, noise_precision: Array, log_ratio: Array, rng: np.random.Generator
+    ) -> Array:
+        """Return one row of reported x for each pair of λ and log γ."""
+
+    @abstractmethod
+    def moments(self, log_ratio: float) -> tuple[Array, Array]:
+        """Return the mean of the reported x, and its variances at λ = 1."""
+
+
+SCAN_STEP = 2.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A route's estimated cost on one core. Each route's `plan(system)` returns one, or raises
+    `UnsupportedModelError` with the reason, before allocating anything large."""
+
+    build: Callable[[], Solver]
+    setup_seconds: float
+    sweep_seconds: float
+    # One effective draw with z integrated out, set-up of that included in
+    # `collapse_seconds`; None where the route cannot integrate it out.
+    draw_seconds: float | None = None
+    collapse_seconds: float = 0.0
+
+
+def block_size(draw_seconds: float, size: int) -> int:
+    """Return a count of draws that takes a fraction of a second and little memory.
+
+    It divides the default run length, so that a default run discards no part of a block.
+    """
+    limit = min(0.25 / draw_seconds, 2**22 / size)
+    return max(count for count in (1, 2, 5, 10, 25, 50, 125, 250) if count <= max(limit, 1))

@@ -1,0 +1,55 @@
+"""Users' arguments turned into checked values, with errors that name the argument."""
+
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+
+def real_array(value: Any, name: str, *, missing: bool = False) -> Array:
+    """Return a read-only float64 copy in C order; `missing` allows NaN and masked entries."""
+    try:
+        array = np.ma.asanyarray(value) if np.ma.isMaskedArray(value) else np.asarray(value)
+        is_complex = np.iscomplexobj(array)
+        if not is_complex:
+            array = np.asarray(np.ma.filled(array.astype(np.float64, order="C"), np.nan))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from error
+    if is_complex:
+        raise ValueError(
+            f"{name} is complex; stack its real and imaginary parts into one real array"
+        )
+    bad = np.isinf(array) if missing else ~np.isfinite(array)
+    if bad.any():
+        index = tuple(int(i) for i in np.argwhere(bad)[0])
+        allowed = "finite, or NaN where missing" if missing else "finite"
+        where = f" at index {index[0] if len(index) == 1 else index}" if index else ""
+        raise ValueError(f"{name} must be {allowed}; got {array[index]}{where}")
+    array.flags.writeable = False
+    return array
+
+
+def positive_number(value: Any, name: str) -> float:
+    """Return `value` as a finite float above zero."""
+    number = real_array(value, name)
+    if number.ndim or number <= 0:
+        raise ValueError(f"{name} must be a positive number; got {value!r}")
+    return float(number)
+
+
+def whole_number(value: Any, name: str, *, minimum: int = 1) -> int:
+    """Return `value` as an int of at least `minimum`."""
+    if not hasattr(value, "__index__") or isinstance(value, bool) or value < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum}; got {value!r}")
+    return operator.index(value)
+
+
+def one_of(value: Any, name: str, choices: Collection[Any]) -> Any:
+    """Return `value` if it is among `choices`."""
+    if value not in tuple(choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+    return value
