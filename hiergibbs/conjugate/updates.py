@@ -1,0 +1,14 @@
+"""The conjugate update that the public families share with the samplers' kernels."""
+
+from numba.extending import register_jitable
+
+
+@register_jitable
+def normal_precision_update(
+    shape: float, rate: float, count: float, sum_of_squares: float
+) -> tuple[float, float]:
+    """Return the Gamma parameters of τ after the factor τ^(count/2) · exp(-τ · sum_of_squares/2).
+
+    A plain function in Python, which Numba kernels can call too.
+    """
+    return shape + 0.5 * count, rate + 0.5 * sum_of_squares
