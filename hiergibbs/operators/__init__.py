@@ -1,0 +1,1 @@
+"""Forward operators, and the structured matrices that solvers recognise."""

@@ -1,0 +1,122 @@
+"""One way to treat dense matrices, sparse matrices and matrix-free operators."""
+
+from abc import ABC, abstractmethod
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator
+
+from hiergibbs.errors import UnsupportedModelError
+from hiergibbs.validation import Array
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
+LinearMap: TypeAlias = np.ndarray | sparse.csr_array | LinearOperator
+
+# Entries in one block of columns when an opaque operator is applied to the identity.
+_BLOCK_ENTRIES = 2**22
+# A sparse product costs about this many times a BLAS-3 one for each multiplication.
+_SPARSE_SLOWDOWN = 60
+
+
+class StructuredOperator(LinearOperator, ABC):
+    """A real matrix-free operator that can also write out its matrix.
+
+    Subclasses define `_matmat` and `_rmatmat`; both take and return one column per vector.
+    """
+
+    def __init__(self, rows: int, columns: int) -> None:
+        super().__init__(dtype=np.dtype(np.float64), shape=(rows, columns))
+
+    @abstractmethod
+    def explicit(self) -> Matrix:
+        """Build the matrix."""
+
+    @abstractmethod
+    def stored_entries(self) -> int | None:
+        """Return the size of `explicit()` without building it, or None if there is none."""
+
+    def gram_diagonal(self, weights: Array) -> Array:
+        """Return the diagonal of Bᵀ diag(w) B."""
+        return gram_diagonal(self.explicit(), weights)
+
+    def _matvec(self, x: Array) -> Array:
+        return self._matmat(np.reshape(x, (-1, 1)))[:, 0]
+
+    def _rmatvec(self, x: Array) -> Array:
+        return self._rmatmat(np.reshape(x, (-1, 1)))[:, 0]
+
+    def _transpose(self) -> LinearOperator:
+        # SciPy's own transpose copies its input and its output in order to conjugate them.
+        return self._adjoint()
+
+
+def explicit(matrix: LinearMap) -> Matrix:
+    """Return the entries as a sparse or dense matrix, whichever the operator is by nature."""
+    if isinstance(matrix, StructuredOperator):
+        return matrix.explicit()
+    if isinstance(matrix, LinearOperator):
+        raise UnsupportedModelError(
+            "a LinearOperator does not show its entries; pass a matrix, or use solver='iterative'"
+        )
+    return matrix
+
+
+def stored_entries(matrix: LinearMap) -> int | None:
+    """Return how many entries `explicit` would store, or None for an opaque operator."""
+    if isinstance(matrix, StructuredOperator):
+        return matrix.stored_entries()
+    return None if isinstance(matrix, LinearOperator) else int(matrix.size)
+
+
+def dense(matrix: LinearMap) -> Array:
+    """Return the entries as an array, applying an opaque operator to the identity."""
+    if stored_entries(matrix) is not None:
+        entries = explicit(matrix)
+        return entries if isinstance(entries, np.ndarray) else entries.toarray()
+    rows, columns = matrix.shape
+    if rows < columns:
+        return np.ascontiguousarray(dense(matrix.T).T)
+    result = np.empty((rows, columns))
+    step = max(1, _BLOCK_ENTRIES // max(rows, 1))
+    for start in range(0, columns, step):
+        width = min(step, columns - start)
+        result[:, start : start + width] = matrix @ np.eye(columns, width, -start)
+    return result
+
+
+def gram(matrix: LinearMap, weights: Array) -> Matrix:
+    """Return Bᵀ diag(w) B: sparse if B is, else dense."""
+    entries = explicit(matrix)
+    roots = np.sqrt(np.broadcast_to(weights, entries.shape[:1]))
+    if isinstance(entries, np.ndarray):
+        scaled = roots[:, None] * entries
+        return scaled.T @ scaled
+    counts = np.diff(entries.indptr)
+    scaled = sparse.csr_array(
+        (entries.data * np.repeat(roots, counts), entries.indices, entries.indptr), entries.shape
+    )
+    rows, columns = entries.shape
+    if _SPARSE_SLOWDOWN * np.square(counts, dtype=float).sum() > float(rows) * columns**2:
+        full = scaled.toarray()
+        return sparse.csr_array(full.T @ full)
+    product = scaled.T.tocsr() @ scaled
+    product.sort_indices()
+    return product
+
+
+def gram_diagonal(matrix: LinearMap, weights: Array) -> Array:
+    """Return the diagonal of Bᵀ diag(w) B; an opaque operator raises `UnsupportedModelError`."""
+    weights = np.broadcast_to(weights, matrix.shape[:1])
+    if isinstance(matrix, StructuredOperator):
+        return matrix.gram_diagonal(weights)
+    entries = explicit(matrix)
+    if isinstance(entries, np.ndarray):
+        return np.einsum("i,ij,ij->j", weights, entries, entries)
+    squares = sparse.csr_array((entries.data**2, entries.indices, entries.indptr), entries.shape)
+    return squares.T @ weights
+
+
+def is_constant(values: Array) -> bool:
+    """Return whether all entries of a vector are equal; free for a broadcast view."""
+    return values.strides == (0,) or bool((values == values[:1]).all())
