@@ -71,7 +71,7 @@ class System:
     # Lazy, since a pseudo-determinant can cost a factorisation:
     # log c = -(m + r - n)/2 · log 2π + ½ log det W + ½ log pdet L.
     log_constant: Callable[[], float]
-    nonnegative: bool = False
+    nonnegative: LinearMap | None = None  # G, where the prior is restricted to G z >= 0
 
     @property
     def size(self) -> int:
@@ -81,7 +81,7 @@ class System:
     @property
     def is_gaussian(self) -> bool:
         """Whether z is Gaussian given the precisions alone."""
-        return not self.nonnegative and all(term.mixing is None for term in self.terms)
+        return self.nonnegative is None and all(term.mixing is None for term in self.terms)
 
     @property
     def has_one_ratio(self) -> bool:
