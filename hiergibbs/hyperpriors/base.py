@@ -1,10 +1,17 @@
 """What samplers and quadrature need from a prior on a precision."""
 
+import math
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
-from hiergibbs.validation import Array
+from hiergibbs.hyperpriors.slice import slice_step
+from hiergibbs.validation import Array, one_of, positive_number
+
+# Each quantity that a family may describe, as a power of the precision.
+POWERS = {"precision": 1.0, "variance": -1.0, "sd": -0.5}
+LARGEST_LOG = 700.0
 
 
 class Hyperprior(ABC):
@@ -29,16 +36,99 @@ class Hyperprior(ABC):
         """The weights and parts of a mixture; quadrature treats each part apart."""
         return [(1.0, self)]
 
+    @property
+    def describes(self) -> str:
+        """The quantity that the family's parameters refer to: a key of `POWERS`."""
+        return "precision"
+
+    @property
+    def is_proper(self) -> bool:
+        """Whether the density integrates to one."""
+        return True
+
+    @property
+    def conjugate_parameters(self) -> Array | None:
+        """What `kernel.update_precision` needs, or None if that kernel does not apply."""
+        return None
+
     @abstractmethod
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """Return `count` draws of u."""
 
-    @abstractmethod
     def update(
         self, precision: float, rank: float, energy: float, rng: np.random.Generator
     ) -> float:
-        """Move τ, leaving p(τ) · τ^(rank/2) · exp(-τ · energy/2) invariant."""
+        """Move τ, leaving p(τ) · τ^(rank/2) · exp(-τ · energy/2) invariant.
+
+        A proposal from the likelihood gives a nearly independent draw where the data dominate;
+        the slice step after it covers the case where the prior does.
+        """
+
+        def log_prior(u: float) -> float:
+            return float(self.log_density(np.asarray(u)))
+
+        def log_posterior(u: float) -> float:
+            return log_prior(u) + log_likelihood(u, rank, energy)
+
+        position = math.log(precision)
+        current = log_prior(position)
+        if not math.isfinite(current):  # a start outside the support
+            position = self.log_centre
+            current = log_prior(position)
+        if rank > 0 and energy > 0:
+            proposal = float(draw_log_gamma(rank / 2, rng, 1)[0]) - math.log(energy / 2)
+            proposed = log_prior(proposal)
+            if proposed > current - rng.standard_exponential():
+                position, current = proposal, proposed
+        lower, upper = self.log_support
+        position, _ = slice_step(
+            log_posterior,
+            position,
+            rng,
+            width=4 / math.sqrt(1 + rank / 2),
+            bounds=(max(lower, -LARGEST_LOG), min(upper, LARGEST_LOG)),
+            current=current + log_likelihood(position, rank, energy),
+        )
+        return math.exp(position)
 
 
 # A number fixes a precision; a hyperprior makes it unknown.
 Precision = float | Hyperprior
+
+
+def log_likelihood(log_precision: float, rank: float, energy: float) -> float:
+    """Return log(τ^(rank/2) · exp(-τ · energy/2))."""
+    return (rank * log_precision - float(energy) * math.exp(min(log_precision, LARGEST_LOG))) / 2
+
+
+def capped_exp(exponent: Array) -> Array:
+    """Return exp(exponent), held below overflow; a density this far out is zero either way."""
+    return np.exp(np.minimum(exponent, LARGEST_LOG))
+
+
+def draw_log_gamma(shape: float, rng: np.random.Generator, count: int) -> Array:
+    """Return logarithms of Gamma(shape, 1) draws, which themselves underflow for a small shape."""
+    return np.log(rng.standard_gamma(shape + 1, count)) - rng.standard_exponential(count) / shape
+
+
+def store_positive(instance: Any, *names: str) -> None:
+    """Replace fields of a frozen dataclass by checked floats."""
+    for name in names:
+        number = positive_number(getattr(instance, name), f"{type(instance).__name__}'s {name}")
+        object.__setattr__(instance, name, number)
+
+
+def log_range(lower: float, upper: float, on: str, wanted: str) -> tuple[float, float]:
+    """Convert a range of the quantity `on` to one of the logarithm of the quantity `wanted`."""
+    if not positive_number(lower, "lower") < positive_number(upper, "upper"):
+        raise ValueError(f"lower must be below upper; got {lower!r} and {upper!r}")
+    factor = POWERS[wanted] / POWERS[one_of(on, "on", POWERS)]
+    ends = factor * math.log(lower), factor * math.log(upper)
+    return min(ends), max(ends)
+
+
+def tail_of(probability: float) -> float:
+    """Return the probability on each side of a central interval."""
+    if not positive_number(probability, "probability") < 1:
+        raise ValueError(f"probability must lie between 0 and 1; got {probability!r}")
+    return (1 - probability) / 2

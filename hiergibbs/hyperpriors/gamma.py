@@ -1,0 +1,122 @@
+"""The Gamma prior on a precision, and the same prior named by its variance."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hiergibbs.hyperpriors.base import (
+    Hyperprior,
+    capped_exp,
+    draw_log_gamma,
+    log_range,
+    store_positive,
+    tail_of,
+)
+from hiergibbs.hyperpriors.conditionals import gamma_update
+from hiergibbs.validation import Array
+
+
+class GammaOnPrecision(Hyperprior):
+    """τ ~ Gamma(shape, rate), whatever the subclass calls its rate."""
+
+    shape: float
+    rate: float
+
+    def log_density(self, log_precision: Array) -> Array:
+        scaled = log_precision + math.log(self.rate)
+        return self.shape * scaled - capped_exp(scaled) - math.lgamma(self.shape)
+
+    @property
+    def log_centre(self) -> float:
+        return math.log(self.shape) - math.log(self.rate)
+
+    @property
+    def conjugate_parameters(self) -> Array:
+        return np.array([self.shape, self.rate, 0.0])
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        return draw_log_gamma(self.shape, rng, count) - math.log(self.rate)
+
+    def update(
+        self, precision: float, rank: float, energy: float, rng: np.random.Generator
+    ) -> float:
+        return float(gamma_update(self.conjugate_parameters, precision, rank, energy, rng))
+
+    def log_marginal(self, rank: float, energy: float) -> float:
+        """Return log ∫ p(τ) · τ^(rank/2) · exp(-τ · energy/2) dτ."""
+        shape, rate = self.shape + rank / 2, self.rate + energy / 2
+        before = math.lgamma(self.shape) - self.shape * math.log(self.rate)
+        return math.lgamma(shape) - shape * math.log(rate) - before
+
+
+@dataclass(frozen=True)
+class Gamma(GammaOnPrecision):
+    """A Gamma prior on the precision: p(τ) ∝ τ^(shape - 1) · exp(-rate · τ).
+
+    Parameters
+    ----------
+    shape : float
+    rate : float
+        In squared units of the quantity whose precision this is, so no rate is vague in all units.
+    """
+
+    shape: float
+    rate: float
+
+    def __post_init__(self) -> None:
+        store_positive(self, "shape", "rate")
+
+    @classmethod
+    def from_range(
+        cls, lower: float, upper: float, probability: float = 0.95, *, on: str = "precision"
+    ) -> Self:
+        """Return the prior with this central interval of the "precision", "variance" or "sd"."""
+        return cls(*_match_quantiles(*log_range(lower, upper, on, "precision"), probability))
+
+
+@dataclass(frozen=True)
+class InverseGamma(GammaOnPrecision):
+    """An inverse Gamma prior on the variance: p(v) ∝ v^(-shape - 1) · exp(-scale / v).
+
+    It equals ``Gamma(shape, scale)`` on the precision.
+    """
+
+    shape: float
+    scale: float
+
+    def __post_init__(self) -> None:
+        store_positive(self, "shape", "scale")
+        object.__setattr__(self, "rate", self.scale)
+
+    @property
+    def describes(self) -> str:
+        return "variance"
+
+    @classmethod
+    def from_range(
+        cls, lower: float, upper: float, probability: float = 0.95, *, on: str = "variance"
+    ) -> Self:
+        """Return the prior with this central interval of the "variance", "precision" or "sd"."""
+        return cls(*_match_quantiles(*log_range(lower, upper, on, "precision"), probability))
+
+
+def _match_quantiles(log_lower: float, log_upper: float, probability: float) -> tuple[float, float]:
+    from scipy.optimize import brentq
+    from scipy.special import gammaincinv
+
+    tail = tail_of(probability)
+
+    def log_quantile(shape: float, level: float) -> float:
+        leading = (math.log(level) + math.lgamma(shape + 1)) / shape  # exact as the quantile → 0
+        return leading if leading < -40 else math.log(gammaincinv(shape, level))
+
+    def excess(log_shape: float) -> float:
+        shape = math.exp(log_shape)
+        return log_quantile(shape, 1 - tail) - log_quantile(shape, tail) - (log_upper - log_lower)
+
+    if excess(-20) * excess(40) > 0:
+        raise ValueError("the range is too narrow for a Gamma prior; give a number to fix it")
+    shape = math.exp(brentq(excess, -20, 40))
+    return shape, math.exp(log_quantile(shape, 1 - tail) - log_upper)
