@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from hiergibbs.validation import Array, one_of, positive_number
 # Each quantity that a family may describe, as a power of the precision.
 POWERS = {"precision": 1.0, "variance": -1.0, "sd": -0.5}
 LARGEST_LOG = 700.0
+
+# A step of u = log τ, given u, the rank, the energy and a generator.
+Move = Callable[[float, float, float, np.random.Generator], float]
 
 
 class Hyperprior(ABC):
@@ -60,36 +64,43 @@ class Hyperprior(ABC):
     ) -> float:
         """Move τ, leaving p(τ) · τ^(rank/2) · exp(-τ · energy/2) invariant.
 
-        A proposal from the likelihood gives a nearly independent draw where the data dominate;
-        the slice step after it covers the case where the prior does.
+        The move is reversible, so it can serve as a Metropolis proposal.
         """
-
-        def log_prior(u: float) -> float:
-            return float(self.log_density(np.asarray(u)))
-
-        def log_posterior(u: float) -> float:
-            return log_prior(u) + log_likelihood(u, rank, energy)
-
         position = math.log(precision)
-        current = log_prior(position)
-        if not math.isfinite(current):  # a start outside the support
+        if not math.isfinite(self._log_prior(position)):  # a start outside the support
             position = self.log_centre
-            current = log_prior(position)
-        if rank > 0 and energy > 0:
-            proposal = float(draw_log_gamma(rank / 2, rng, 1)[0]) - math.log(energy / 2)
-            proposed = log_prior(proposal)
-            if proposed > current - rng.standard_exponential():
-                position, current = proposal, proposed
+        # Reversible moves in an order that is reversed at random make a reversible whole.
+        for move in self._moves()[:: 1 if rng.random() < 0.5 else -1]:
+            position = move(position, rank, energy, rng)
+        return math.exp(position)
+
+    def _moves(self) -> list[Move]:
+        return [self._propose_from_likelihood, self._slice]
+
+    def _log_prior(self, position: float) -> float:
+        return float(self.log_density(np.asarray(position)))
+
+    def _propose_from_likelihood(
+        self, position: float, rank: float, energy: float, rng: np.random.Generator
+    ) -> float:
+        """Give a nearly independent draw where the data dominate the prior."""
+        if rank <= 0 or energy <= 0:
+            return position
+        proposal = float(draw_log_gamma(rank / 2, rng, 1)[0]) - math.log(energy / 2)
+        level = self._log_prior(position) - rng.standard_exponential()
+        return proposal if self._log_prior(proposal) > level else position
+
+    def _slice(
+        self, position: float, rank: float, energy: float, rng: np.random.Generator
+    ) -> float:
         lower, upper = self.log_support
-        position, _ = slice_step(
-            log_posterior,
+        return slice_step(
+            lambda u: self._log_prior(u) + log_likelihood(u, rank, energy),
             position,
             rng,
             width=4 / math.sqrt(1 + rank / 2),
             bounds=(max(lower, -LARGEST_LOG), min(upper, LARGEST_LOG)),
-            current=current + log_likelihood(position, rank, energy),
-        )
-        return math.exp(position)
+        )[0]
 
 
 # A number fixes a precision; a hyperprior makes it unknown.

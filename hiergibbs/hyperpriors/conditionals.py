@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from hiergibbs.conjugate.updates import normal_precision_update
 from hiergibbs.errors import ImproperPosteriorError
 from hiergibbs.hyperpriors.base import LARGEST_LOG
 from hiergibbs.validation import Array
@@ -22,7 +23,8 @@ def gamma_update(
         return precision
     if rate_shape > 0:
         rate = rng.standard_gamma(shape + rate_shape) / (precision + rate)
-    return rng.standard_gamma(shape + rank / 2) / (rate + energy / 2)
+    shape, rate = normal_precision_update(shape, rate, rank, energy)
+    return rng.standard_gamma(shape) / rate
 
 
 def draw_generalised_inverse_gaussian(

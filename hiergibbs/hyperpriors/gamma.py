@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from hiergibbs.conjugate.updates import normal_precision_update
 from hiergibbs.hyperpriors.base import (
     Hyperprior,
     capped_exp,
@@ -46,7 +47,7 @@ class GammaOnPrecision(Hyperprior):
 
     def log_marginal(self, rank: float, energy: float) -> float:
         """Return log ∫ p(τ) · τ^(rank/2) · exp(-τ · energy/2) dτ."""
-        shape, rate = self.shape + rank / 2, self.rate + energy / 2
+        shape, rate = normal_precision_update(self.shape, self.rate, rank, energy)
         before = math.lgamma(self.shape) - self.shape * math.log(self.rate)
         return math.lgamma(shape) - shape * math.log(rate) - before
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from hiergibbs.hyperpriors.arguments import as_precision
-from hiergibbs.hyperpriors.base import Hyperprior, log_likelihood
+from hiergibbs.hyperpriors.base import Hyperprior, Move, log_likelihood
 from hiergibbs.hyperpriors.gamma import Gamma, GammaOnPrecision
 from hiergibbs.hyperpriors.logarithmic import LogNormal
 from hiergibbs.validation import Array, real_array
@@ -102,9 +102,15 @@ class Mixture(Hyperprior):
             log_odds = np.log(self.weights) + [part.log_marginal(rank, energy) for part in gammas]
             chosen = gammas[int(np.argmax(log_odds + rng.gumbel(size=len(gammas))))]
             return chosen.update(precision, rank, energy, rng)
-        # A proposal from the prior crosses gaps between components, which a slice cannot.
-        proposal = float(self.draw(rng, 1)[0])
-        level = log_likelihood(math.log(precision), rank, energy) - rng.standard_exponential()
-        if log_likelihood(proposal, rank, energy) > level:
-            precision = math.exp(proposal)
         return super().update(precision, rank, energy, rng)
+
+    def _moves(self) -> list[Move]:
+        return [self._propose_from_prior, *super()._moves()]
+
+    def _propose_from_prior(
+        self, position: float, rank: float, energy: float, rng: np.random.Generator
+    ) -> float:
+        """Cross the gaps between components, which a slice cannot."""
+        proposal = float(self.draw(rng, 1)[0])
+        level = log_likelihood(position, rank, energy) - rng.standard_exponential()
+        return proposal if log_likelihood(proposal, rank, energy) > level else position
