@@ -1,1 +1,8 @@
 """Forward operators, and the structured matrices that solvers recognise."""
+
+from hiergibbs.operators.blocks import Identity, SideBySide
+from hiergibbs.operators.convolution import Convolution
+from hiergibbs.operators.differences import GridDifferences, GridPenalty
+from hiergibbs.operators.kronecker import Kronecker
+
+__all__ = ["Convolution", "GridDifferences", "GridPenalty", "Identity", "Kronecker", "SideBySide"]

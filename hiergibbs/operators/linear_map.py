@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
 from hiergibbs.errors import UnsupportedModelError
+from hiergibbs.operators.immutable import Immutable
 from hiergibbs.validation import Array
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
@@ -17,9 +18,11 @@ LinearMap: TypeAlias = np.ndarray | sparse.csr_array | LinearOperator
 _BLOCK_ENTRIES = 2**22
 # A sparse product costs about this many times a BLAS-3 one for each multiplication.
 _SPARSE_SLOWDOWN = 60
+# An opaque operator's trace is exact up to this many rows or columns, and estimated past it.
+_EXACT_TRACE_SIZE = 512
 
 
-class StructuredOperator(LinearOperator, ABC):
+class StructuredOperator(Immutable, LinearOperator, ABC):
     """A real matrix-free operator that can also write out its matrix.
 
     Subclasses define `_matmat` and `_rmatmat`; both take and return one column per vector.
@@ -34,11 +37,15 @@ class StructuredOperator(LinearOperator, ABC):
 
     @abstractmethod
     def stored_entries(self) -> int | None:
-        """Return the size of `explicit()` without building it, or None if there is none."""
+        """Bound the size of `explicit()` without building it; None if it cannot be built."""
 
     def gram_diagonal(self, weights: Array) -> Array:
         """Return the diagonal of Bᵀ diag(w) B."""
         return gram_diagonal(self.explicit(), weights)
+
+    def gram_trace(self, weights: Array) -> float:
+        """Return the trace of Bᵀ diag(w) B."""
+        return float(self.gram_diagonal(weights).sum())
 
     def _matvec(self, x: Array) -> Array:
         return self._matmat(np.reshape(x, (-1, 1)))[:, 0]
@@ -115,6 +122,27 @@ def gram_diagonal(matrix: LinearMap, weights: Array) -> Array:
         return np.einsum("i,ij,ij->j", weights, entries, entries)
     squares = sparse.csr_array((entries.data**2, entries.indices, entries.indptr), entries.shape)
     return squares.T @ weights
+
+
+def gram_trace(matrix: LinearMap, weights: Array) -> float:
+    """Return the trace of Bᵀ diag(w) B; for a large opaque operator, a repeatable estimate."""
+    weights = np.broadcast_to(weights, matrix.shape[:1])
+    if stored_entries(matrix) is None:
+        return probed_trace(matrix, weights)
+    if isinstance(matrix, StructuredOperator):
+        return matrix.gram_trace(weights)
+    return float(gram_diagonal(matrix, weights).sum())
+
+
+def probed_trace(matrix: LinearMap, weights: Array) -> float:
+    """Return the trace of Bᵀ diag(w) B from products alone: with random signs if B is large."""
+    rows, columns = matrix.shape
+    if min(rows, columns) <= _EXACT_TRACE_SIZE and rows * columns <= _BLOCK_ENTRIES:
+        return gram_trace(dense(matrix), weights)
+    rng = np.random.default_rng(0)
+    count = int(np.clip(2**20 // max(rows, columns), 4, 32))
+    images = (matrix @ (2.0 * rng.integers(2, size=columns) - 1) for _ in range(count))
+    return float(np.mean([(weights * image) @ image for image in images]))
 
 
 def is_constant(values: Array) -> bool:

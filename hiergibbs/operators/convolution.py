@@ -1,0 +1,313 @@
+"""Blurs on 1-D, 2-D and 3-D grids."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property, reduce
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy import fft, sparse
+
+from hiergibbs.operators.grids import (
+    Shape,
+    as_shape,
+    columns_to_grids,
+    grids_to_columns,
+    slab,
+)
+from hiergibbs.operators.linear_map import Matrix, StructuredOperator, is_constant
+from hiergibbs.validation import Array, one_of, real_array, whole_number
+
+BOUNDARIES = ("open", "zero", "periodic", "reflect")
+# Unobserved points that keep opposite edges of an open scene apart on its periodic domain.
+_OPEN_MARGIN = 16
+# One line is filtered tap by tap up to this many taps, and by FFT past it.
+_DIRECT_TAPS = 256
+_BLOCK_ENTRIES = 2**22
+
+
+class Convolution(StructuredOperator):
+    """The blur y[i] = Σₖ psf[k] · x[i + center - k], as `scipy.ndimage.convolve` computes it.
+
+    Parameters
+    ----------
+    psf : array_like
+        The point spread function, with as many axes as the data. It is never rescaled.
+    shape : int or tuple of int
+        The frame: the grid of the data and of the reported x.
+    boundary : {"open", "zero", "periodic", "reflect"}
+        What lies outside the frame. With "open" the scene goes on and is inferred, on the grid
+        `domain_shape`. In 1-D that has ``n + taps - 1`` points. In 2-D and 3-D it is periodic,
+        with ``scipy.fft.next_fast_len(n + taps - 1 + min(16, n // 2), real=True)`` points along
+        each axis. The frame starts at ``taps - 1 - center``.
+    center : int or tuple of int, optional
+        The tap that leaves a point in place: ``taps // 2`` by default, 0 for a causal response.
+    """
+
+    def __init__(
+        self,
+        psf: Any,
+        shape: int | Sequence[int],
+        boundary: str = "open",
+        center: int | Sequence[int] | None = None,
+    ) -> None:
+        self.frame_shape = as_shape(shape)
+        self.boundary = one_of(boundary, "boundary", BOUNDARIES)
+        self.psf = _checked_psf(psf, self.frame_shape)
+        self.center = _checked_center(center, self.psf.shape)
+        self._axes = tuple(range(1, self.psf.ndim + 1))
+        # The frame and all that the PSF reaches from it, and the frame's place there.
+        self._reached = tuple(
+            n + taps - 1 for n, taps in zip(self.frame_shape, self.psf.shape, strict=True)
+        )
+        self._inner = tuple(
+            slice(reached - n - center, reached - center)
+            for n, reached, center in zip(self.frame_shape, self._reached, self.center, strict=True)
+        )
+        self._is_circular = boundary == "periodic" or (boundary == "open" and self.psf.ndim > 1)
+        if boundary != "open":
+            self.domain_shape = self.frame_shape
+        elif self.psf.ndim == 1:
+            self.domain_shape = self._reached
+        else:
+            self.domain_shape = tuple(
+                fft.next_fast_len(reached + min(_OPEN_MARGIN, n // 2), real=True)
+                for n, reached in zip(self.frame_shape, self._reached, strict=True)
+            )
+        whole = tuple(slice(0, n) for n in self.frame_shape)
+        self.frame = self._inner if boundary == "open" else whole
+        super().__init__(math.prod(self.frame_shape), math.prod(self.domain_shape))
+
+    def with_psf(self, psf: Any, center: Sequence[int] | None = None) -> "Convolution":
+        """Return the blur by another PSF, on the same frame and boundary."""
+        return Convolution(psf, self.frame_shape, self.boundary, center or self.center)
+
+    def transfer(self) -> Array:
+        """Return the symbol with ``op @ x = irfftn(transfer * rfftn(x))[frame]``."""
+        if not self._is_circular:
+            raise ValueError(f"a {self.psf.ndim}-D {self.boundary} convolution is not circular")
+        return self._symbol
+
+    def axis_factors(self) -> list[Matrix] | None:
+        """Return the matrices of which this is the Kronecker product, or None if there are none."""
+        peak = np.unravel_index(np.abs(self.psf).argmax(), self.psf.shape)
+        lines = [self.psf[(*peak[:a], slice(None), *peak[a + 1 :])] for a in range(self.psf.ndim)]
+        lines[1:] = [line / self.psf[peak] for line in lines[1:]]
+        if np.abs(reduce(np.multiply.outer, lines) - self.psf).max() > 1e-14 * abs(self.psf[peak]):
+            return None
+        factors = []
+        for line, n, center, size in zip(
+            lines, self.frame_shape, self.center, self.domain_shape, strict=True
+        ):
+            factor = Convolution(line, n, self.boundary, center).explicit()
+            factor.resize((n, size))
+            factors.append(factor)
+        return factors
+
+    def blurred_line(self, line: Array, axis: int) -> Array:
+        """Blur a scene on an open domain that varies along one axis only."""
+        profile = self.psf.sum(axis=tuple(a for a in range(self.psf.ndim) if a != axis))
+        return np.convolve(line[: self._reached[axis]], profile, "valid")
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: Any = super().__getstate__()
+        return {name: value for name, value in state.items() if name != "_symbol"}
+
+    @property
+    def _transform_shape(self) -> Shape:
+        if self._is_circular:
+            return self.domain_shape
+        return tuple(fft.next_fast_len(n, real=True) for n in self._reached)
+
+    @cached_property
+    def _symbol(self) -> Array:
+        kernel = np.zeros(self._transform_shape)
+        places = zip(self.psf.shape, self.center, kernel.shape, strict=True)
+        np.add.at(kernel, np.ix_(*((np.arange(t) - c) % n for t, c, n in places)), self.psf)
+        symbol = fft.rfftn(kernel)
+        symbol.flags.writeable = False
+        return symbol
+
+    def _filter(self, grids: Array, *, adjoint: bool) -> Array:
+        spectrum = fft.rfftn(grids, self._transform_shape, self._axes)
+        spectrum *= self._symbol.conj() if adjoint else self._symbol
+        return fft.irfftn(spectrum, self._transform_shape, self._axes, overwrite_x=True)
+
+    def _is_direct(self, grids: Array) -> bool:
+        return grids.shape[0] == self.psf.ndim == 1 and self.psf.size <= _DIRECT_TAPS
+
+    def _matmat(self, columns: Array) -> Array:
+        grids = columns_to_grids(columns, self.domain_shape)
+        if self.boundary == "periodic":
+            return grids_to_columns(self._filter(grids, adjoint=False))
+        if self.boundary == "zero":
+            grids = _placed(grids, self._reached, self._inner)
+        elif self.boundary == "reflect":
+            for axis in self._axes:
+                grids = grids.take(self._sources(axis - 1), axis)
+        if self._is_direct(grids):
+            return np.convolve(grids[0], self.psf, "valid")[:, None]
+        return grids_to_columns(self._filter(grids, adjoint=False)[:, *self._inner])
+
+    def _rmatmat(self, columns: Array) -> Array:
+        grids = columns_to_grids(columns, self.frame_shape)
+        if self.boundary == "periodic":
+            return grids_to_columns(self._filter(grids, adjoint=True))
+        if self._is_direct(grids):
+            grids = np.convolve(grids[0], self.psf[::-1])[None]
+        else:
+            grids = self._filter(_placed(grids, self._transform_shape, self._inner), adjoint=True)
+        if self.boundary == "open":
+            return grids_to_columns(grids[:, *map(slice, self.domain_shape)])
+        if self.boundary == "reflect":
+            for axis, inner in enumerate(self._inner):
+                sources = self._sources(axis)
+                for outside in (*range(inner.start), *range(inner.stop, len(sources))):
+                    place = inner.start + sources[outside]
+                    grids[slab(axis + 1, place, place + 1)] += grids[
+                        slab(axis + 1, outside, outside + 1)
+                    ]
+        return grids_to_columns(grids[:, *self._inner])
+
+    def _sources(self, axis: int) -> np.ndarray:
+        """The point of the domain behind each reached point; -1 where there is a zero."""
+        places, n = np.arange(self._reached[axis]), self.frame_shape[axis]
+        if self.boundary == "open":
+            return places
+        places -= self._inner[axis].start
+        if self.boundary == "zero":
+            return np.where((places >= 0) & (places < n), places, -1)
+        if self.boundary == "periodic":
+            return places % n
+        return np.minimum(places % (2 * n), (-1 - places) % (2 * n))
+
+    def explicit(self) -> sparse.csr_array:
+        return self._rows(np.arange(self.shape[0]))
+
+    def _rows(self, rows: np.ndarray) -> sparse.csr_array:
+        # In this order of the taps, the columns of most rows come out sorted.
+        flipped = np.flip(self.psf)
+        taps = np.nonzero(flipped)
+        size = self.shape[1]
+        kind = np.int32 if max(len(rows) * len(taps[0]), 4 * size) < 2**31 else np.int64
+        tables = []
+        for axis, n in enumerate(self.frame_shape):
+            sources = self._sources(axis)
+            offsets = np.where(
+                sources < 0, -size, sources * math.prod(self.domain_shape[axis + 1 :])
+            )
+            windows = np.lib.stride_tricks.sliding_window_view(
+                offsets.astype(kind), len(sources) - n + 1
+            )
+            tables.append(windows[:, taps[axis]])
+        places = np.unravel_index(rows, self.frame_shape)
+        columns = tables[0][places[0]]
+        for table, place in zip(tables[1:], places[1:], strict=True):
+            columns += table[place]
+        values = np.broadcast_to(flipped[taps], columns.shape)
+        starts = np.zeros(len(rows) + 1, dtype=kind)
+        inside = columns >= 0
+        np.cumsum(inside.sum(axis=1), out=starts[1:])
+        matrix = sparse.csr_array((values[inside], columns[inside], starts), (len(rows), size))
+        matrix.sum_duplicates()
+        return matrix
+
+    def _tap_counts(self) -> list[np.ndarray]:
+        """Along each axis, how many rows each tap takes part in under a zero boundary."""
+        sides = zip(self.frame_shape, self.psf.shape, self.center, strict=True)
+        return [np.maximum(n - np.abs(np.arange(taps) - c), 0) for n, taps, c in sides]
+
+    def stored_entries(self) -> int:
+        if self.boundary == "zero":
+            return int(reduce(np.multiply.outer, self._tap_counts())[self.psf != 0].sum())
+        return int(self.shape[0] * min(np.count_nonzero(self.psf), self.shape[1]))
+
+    def _folded(self, periods: Sequence[int]) -> Array:
+        """The PSF with taps that lie a period apart added up."""
+        shape = [min(taps, period) for taps, period in zip(self.psf.shape, periods, strict=True)]
+        folded = np.zeros(shape)
+        places = (np.arange(taps) % n for taps, n in zip(self.psf.shape, shape, strict=True))
+        np.add.at(folded, np.ix_(*places), self.psf)
+        return folded
+
+    def gram_diagonal(self, weights: Array) -> Array:
+        if self.boundary == "periodic":
+            folded = self._folded(self.frame_shape)
+            squares = np.zeros(self.psf.shape)
+            squares[tuple(map(slice, folded.shape))] = folded**2
+            return np.maximum(self.with_psf(squares).T @ weights, 0)
+        diagonal = np.maximum(self.with_psf(self.psf**2).T @ weights, 0)
+        if self.boundary != "reflect":
+            return diagonal
+        # Near an edge, two taps can fall on one point; those rows are written out.
+        interior = np.zeros(self.frame_shape, dtype=bool)
+        ends = zip(self._inner, self.frame_shape, self.center, strict=True)
+        interior[tuple(slice(inner.start, max(n - c, 0)) for inner, n, c in ends)] = True
+        diagonal = np.maximum(self.with_psf(self.psf**2).T @ (weights * interior.ravel()), 0)
+        edge = np.flatnonzero(~interior)
+        for rows in np.array_split(edge, 1 + len(edge) * self.psf.size // _BLOCK_ENTRIES):
+            diagonal += self._rows(rows).power(2).T @ weights[rows]
+        return diagonal
+
+    def gram_trace(self, weights: Array) -> float:
+        if self.boundary == "reflect":
+            return self._reflected_trace(weights.reshape(self.frame_shape))
+        if self.boundary != "zero":
+            psf = self._folded(self.frame_shape) if self.boundary == "periodic" else self.psf
+            return float(weights.sum() * np.square(psf).sum())
+        if not is_constant(weights):
+            return super().gram_trace(weights)
+        counts = reduce(np.multiply.outer, self._tap_counts())
+        return float(weights[0] * (counts * self.psf**2).sum())
+
+    def _reflected_trace(self, weights: Array) -> float:
+        # Taps k and k' of row i meet where k + k' = 2(i + center) + 1 modulo 2n along each of
+        # some mirrored axes, and k = k' along the rest: a convolution of the PSF with itself.
+        psf = self._folded([2 * n for n in self.frame_shape])
+        axes = range(psf.ndim)
+        total = weights.sum() * np.square(psf).sum()
+        for mirrored in (chosen for k in axes for chosen in combinations(axes, k + 1)):
+            rest = tuple(a for a in axes if a not in mirrored)
+            lengths = [2 * min(psf.shape[a], self.frame_shape[a]) for a in mirrored]
+            products = fft.irfftn(fft.rfftn(psf, lengths, mirrored) ** 2, lengths, mirrored)
+            sums = [
+                (2 * (np.arange(n) + self.center[a]) + 1) % (2 * n)
+                for a in mirrored
+                for n in [self.frame_shape[a]]
+            ]
+            rows = [np.flatnonzero(s < length) for s, length in zip(sums, lengths, strict=True)]
+            met = products.sum(axis=rest)[np.ix_(*(s[r] for s, r in zip(sums, rows, strict=True)))]
+            total += (weights.sum(axis=rest)[np.ix_(*rows)] * met).sum()
+        return float(total)
+
+
+def _placed(grids: Array, shape: Shape, place: tuple[slice, ...]) -> Array:
+    larger = np.zeros((len(grids), *shape))
+    larger[:, *place] = grids
+    return larger
+
+
+def _checked_psf(psf: Any, shape: Shape) -> Array:
+    psf = real_array(psf, "psf")
+    if len(shape) > 3:
+        raise ValueError(f"shape must have 1 to 3 axes; got {shape}")
+    if len(shape) == 1 and psf.shape == (psf.size, 1):
+        psf = psf.ravel()
+    if psf.ndim != len(shape):
+        raise ValueError(
+            f"psf must have {len(shape)} axes, like the data of shape {shape}; got {psf.shape}"
+        )
+    if not psf.any():
+        raise ValueError(f"psf must have a tap that is not zero; got none in shape {psf.shape}")
+    return psf
+
+
+def _checked_center(center: Any, taps: Shape) -> Shape:
+    if center is None:
+        return tuple(count // 2 for count in taps)
+    given = (center,) * len(taps) if np.ndim(center) == 0 else tuple(center)
+    checked = tuple(whole_number(index, "center", minimum=0) for index in given)
+    if len(checked) != len(taps) or any(c >= n for c, n in zip(checked, taps, strict=True)):
+        raise ValueError(f"center must index a tap of the psf of shape {taps}; got {center!r}")
+    return checked

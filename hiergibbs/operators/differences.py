@@ -1,0 +1,184 @@
+"""Finite differences on a grid: the square roots of smoothness penalties."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import reduce
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy import sparse
+
+from hiergibbs.operators.blocks import spans
+from hiergibbs.operators.grids import Shape, as_shape, columns_to_grids, grids_to_columns, slab
+from hiergibbs.operators.linear_map import Matrix, StructuredOperator
+from hiergibbs.validation import Array, one_of
+
+BOUNDARIES = ("zero", "periodic", "reflect", "free")
+# How many more first differences than points a line has.
+_EXTRA_STEPS = {"zero": 1, "periodic": 0, "reflect": -1, "free": -1}
+
+
+class GridPenalty(StructuredOperator):
+    """A matrix D on a grid whose L = DᵀD a fast transform may diagonalise."""
+
+    grid_shape: Shape
+    boundary: str
+
+    @abstractmethod
+    def symbol(self) -> Array | None:
+        """Return the eigenvalues of L, or None if no transform diagonalises it.
+
+        They are laid out as the result of `scipy.fft.rfftn` for a periodic boundary, of `dstn`
+        (type 1) for a zero boundary, and of `dctn` (type 2) otherwise.
+        """
+
+
+def laplacian_eigenvalues(length: int, boundary: str) -> Array:
+    """Return the eigenvalues of the 1-D Laplacian, in the order of its full transform."""
+    index = np.arange(length)
+    if boundary == "periodic":
+        return 4 * np.sin(np.pi * np.minimum(index, length - index) / length) ** 2
+    if boundary == "zero":
+        return 4 * np.sin(np.pi / 2 * (index + 1) / (length + 1)) ** 2
+    return 4 * np.sin(np.pi / 2 * index / length) ** 2
+
+
+class GridDifferences(GridPenalty):
+    """The matrix D of a Markov random field on a grid, whose structure is L = DᵀD.
+
+    Order 0 is the identity. Order 1 stacks the first differences along each axis. Order 2 is
+    the Laplacian, or with a free boundary the thin plate's DᵢDᵢ and √2 DᵢDⱼ, stacked.
+    """
+
+    def __init__(self, grid_shape: int | Sequence[int], order: int, boundary: str) -> None:
+        self.grid_shape = as_shape(grid_shape)
+        self.order = int(one_of(order, "order", (0, 1, 2)))
+        self.boundary = one_of(boundary, "boundary", BOUNDARIES)
+        self.is_thin_plate = order == 2 and boundary == "free"
+        self.is_laplacian = order == 2 and boundary != "free"
+        axes = [a for a, length in enumerate(self.grid_shape) if length > 1 or boundary == "zero"]
+        # A block of rows takes one difference along each of its axes in turn.
+        blocks = combinations_with_replacement(axes, 1 if self.is_laplacian else self.order)
+        self._blocks = {
+            block: shape for block in blocks if min(shape := self._shape_after(block)) > 0
+        }
+        size = math.prod(self.grid_shape)
+        rows = sum(map(math.prod, self._blocks.values()))
+        super().__init__(size if self.is_laplacian else rows, size)
+
+    def _shape_after(self, block: Shape) -> Shape:
+        extra = _EXTRA_STEPS[self.boundary]
+        return tuple(n + extra * block.count(axis) for axis, n in enumerate(self.grid_shape))
+
+    def _matmat(self, columns: Array) -> Array:
+        grids = columns_to_grids(columns, self.grid_shape)
+        if self.is_laplacian:
+            total = np.zeros(grids.shape)
+            for (axis,) in self._blocks:
+                total += self._step_adjoint(self._step(grids, axis), axis)
+            return grids_to_columns(total)
+        result = np.empty((len(grids), self.shape[0]))
+        for block, span in zip(self._blocks, self._spans(), strict=True):
+            steps = grids_to_columns(reduce(self._step, block, grids)).T
+            np.multiply(steps, _scale(block), out=result[:, span])
+        return result.T
+
+    def _rmatmat(self, columns: Array) -> Array:
+        if self.is_laplacian:
+            return self._matmat(columns)
+        total = np.zeros((columns.shape[1], *self.grid_shape))
+        for (block, shape), span in zip(self._blocks.items(), self._spans(), strict=True):
+            back = reduce(self._step_adjoint, block, columns_to_grids(columns[span], shape))
+            total += back if _scale(block) == 1 else _scale(block) * back
+        return grids_to_columns(total)
+
+    def _spans(self) -> list[slice]:
+        return spans([math.prod(shape) for shape in self._blocks.values()])
+
+    def _step(self, grids: Array, axis: int) -> Array:
+        axis += 1
+        if self.boundary == "zero":
+            return np.diff(grids, axis=axis, prepend=0.0, append=0.0)
+        if self.boundary == "periodic":
+            return np.diff(grids, axis=axis, append=grids[slab(axis, 0, 1)])
+        return np.diff(grids, axis=axis)
+
+    def _step_adjoint(self, steps: Array, axis: int) -> Array:
+        axis += 1
+        if self.boundary == "zero":
+            return -np.diff(steps, axis=axis)
+        if self.boundary == "periodic":
+            return -np.diff(steps, axis=axis, prepend=steps[slab(axis, -1, None)])
+        return -np.diff(steps, axis=axis, prepend=0.0, append=0.0)
+
+    def explicit(self) -> Matrix:
+        blocks = [self._block_matrix(block) for block in self._blocks]
+        if not blocks:
+            return sparse.csr_array(self.shape)
+        matrix = blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
+        if self.is_laplacian:
+            matrix = matrix.T.tocsr() @ matrix
+        matrix.sum_duplicates()
+        return matrix
+
+    def _block_matrix(self, block: Shape) -> sparse.csr_array:
+        if not block:
+            return sparse.eye_array(self.shape[1], format="csr")
+        matrix = _step_matrix(self.grid_shape, block[0], self.boundary)
+        if len(block) == 1:
+            return matrix
+        second = _step_matrix(self._shape_after(block[:1]), block[1], self.boundary)
+        return _scale(block) * (second @ matrix)
+
+    def stored_entries(self) -> int:
+        if self.is_laplacian:
+            return int(self.shape[0] * (1 + 2 * len(self._blocks)))
+        return sum(
+            math.prod(shape) * math.prod(block.count(axis) + 1 for axis in set(block))
+            for block, shape in self._blocks.items()
+        )
+
+    def trace(self) -> float:
+        """Return the trace of L."""
+        if self.is_thin_plate:
+            # The squares of (1, -2, 1) add up to 6, and those of √2 (1, -1, -1, 1) to 8.
+            return sum(
+                (6.0 if first == second else 8.0) * math.prod(shape)
+                for (first, second), shape in self._blocks.items()
+            )
+        lines = [laplacian_eigenvalues(length, self.boundary) for length in self.grid_shape]
+        moment = sum(line.mean() for line in lines) ** self.order
+        if self.order == 2:
+            moment += sum(line.var() for line in lines)
+        return float(self.shape[1] * moment)
+
+    def symbol(self) -> Array | None:
+        if self.is_thin_plate:
+            return None
+        lines = [laplacian_eigenvalues(length, self.boundary) for length in self.grid_shape]
+        if self.boundary == "periodic":
+            lines[-1] = lines[-1][: len(lines[-1]) // 2 + 1]
+        return reduce(np.add.outer, lines) ** self.order
+
+
+def _scale(block: Shape) -> float:
+    """A mixed difference stands for both DᵢDⱼ and DⱼDᵢ."""
+    return math.sqrt(2) if len(set(block)) == 2 else 1.0
+
+
+def _step_matrix(shape: Shape, axis: int, boundary: str) -> sparse.csr_array:
+    size = math.prod(shape)
+    points = np.arange(size, dtype=np.int32 if size < 2**29 else np.int64).reshape(shape)
+    first = points[slab(axis, 0, 1)]
+    if boundary == "zero":
+        outside = np.full_like(first, -1)
+        points = np.concatenate([outside, points, outside], axis)
+    elif boundary == "periodic":
+        points = np.concatenate([points, first], axis)
+    pairs = np.stack([points[slab(axis, 0, -1)], points[slab(axis, 1, None)]], -1).reshape(-1, 2)
+    inside = pairs >= 0
+    starts = np.zeros(len(pairs) + 1, dtype=pairs.dtype)
+    starts[1:] = np.cumsum(inside.ravel())[1::2]
+    values = np.broadcast_to([-1.0, 1.0], pairs.shape)[inside]
+    return sparse.csr_array((values, pairs[inside], starts), shape=(len(pairs), size))

@@ -1,0 +1,61 @@
+"""Shapes of grids, and arrays laid on them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hiergibbs.validation import Array, whole_number
+
+Shape = tuple[int, ...]
+
+
+def as_shape(value: Any, name: str = "shape") -> Shape:
+    """Return a length, or a sequence of lengths, as a tuple."""
+    lengths = (value,) if np.ndim(value) == 0 else tuple(value)
+    if not lengths:
+        raise ValueError(f"{name} must have at least one axis; got {value!r}")
+    return tuple(whole_number(length, f"each length in {name}") for length in lengths)
+
+
+def on_grid(values: Array, shape: Shape, name: str) -> Array:
+    """Reshape values that are on the grid, flat or one column; refuse any other layout."""
+    size = math.prod(shape)
+    if values.shape not in (shape, (size,), (size, 1)):
+        flat = f" or ({size},)" if len(shape) > 1 else ""
+        raise ValueError(f"{name} must have shape {shape}{flat}; got {values.shape}")
+    return values.reshape(shape)
+
+
+def along(values: np.ndarray, axis: int, ndim: int) -> np.ndarray:
+    """View a vector so that it broadcasts along one axis of a grid."""
+    return values.reshape([-1 if other == axis else 1 for other in range(ndim)])
+
+
+def slab(axis: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
+    """Return the index of a range along one axis."""
+    return (*[slice(None)] * axis, slice(start, stop))
+
+
+def columns_to_grids(columns: Array, shape: Shape) -> Array:
+    """View the columns of a matrix as a stack of grids."""
+    return np.asarray(columns, dtype=np.float64).T.reshape(-1, *shape)
+
+
+def grids_to_columns(grids: Array) -> Array:
+    """Undo `columns_to_grids`."""
+    return grids.reshape(len(grids), math.prod(grids.shape[1:])).T
+
+
+def unit_ramp(shape: Shape, axis: int) -> Array:
+    """Return the line along an axis that has mean zero and norm one over the grid."""
+    ramp = np.arange(shape[axis]) - (shape[axis] - 1) / 2
+    return ramp / np.sqrt((ramp @ ramp) * math.prod(shape) / shape[axis])
+
+
+def stack_lines(lines: dict[int, Array], shape: Shape) -> Array:
+    """Return one column for each line, repeated across the grid from the axis it is keyed by."""
+    grids = np.empty((len(lines), *shape))
+    for grid, (axis, line) in zip(grids, lines.items(), strict=True):
+        grid[...] = along(line, axis, len(shape))
+    return grids_to_columns(grids)
