@@ -1,0 +1,25 @@
+"""The command line: files in; mean, standard deviation, ArviZ file and figure out."""
+
+import sys
+from collections.abc import Sequence
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit status; a mistake is reported on one line."""
+    import typer
+
+    from hiergibbs.cli.commands import app
+
+    try:
+        return app(arguments, prog_name="hiergibbs", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        return _fail(error.format_message(), status=2)
+    except (ValueError, OSError, ImportError) as error:
+        return _fail(str(error))
+    except MemoryError as error:
+        return _fail(f"out of memory. {error}")
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print("error:", " ".join(message.split()), file=sys.stderr)
+    return status

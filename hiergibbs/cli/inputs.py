@@ -1,0 +1,227 @@
+"""From files to the arrays of a problem: which columns, which axis, which order."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from hiergibbs.cli.columns import Table
+from hiergibbs.cli.options import DataOptions
+from hiergibbs.cli.readers import Contents, TextOptions, read
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The data, their error bars, and what is known about their axes."""
+
+    values: np.ndarray
+    contents: Contents
+    sd: np.ndarray | None = None
+    batch_axis: int | None = None  # along which the channels or data sets lie
+    names: list[str] | None = None  # of the columns
+    axis: tuple[str, np.ndarray] | None = None  # name and values of a table's first axis
+    notes: list[str] = field(default_factory=list)
+
+
+def size_of(shape: tuple[int, ...]) -> str:
+    """Spell a shape as people do."""
+    return " x ".join(map(str, shape))
+
+
+def _text_options(options: DataOptions, skip_rows: int | None = None) -> TextOptions:
+    return TextOptions(options.encoding, options.decimal, skip_rows)
+
+
+def _read_dense(source: str, options: TextOptions) -> Contents:
+    contents = read(source, options)
+    if scipy.sparse.issparse(contents.values):
+        return replace(contents, values=contents.values.toarray())
+    return contents
+
+
+def _choose_columns(
+    table: Table, wanted: list[str], option: str, taken: tuple[int, ...] = ()
+) -> tuple[list[int] | None, int | None]:
+    """Return the columns of data (None: the table is a plain matrix) and that of the axis."""
+    axis = table.usable[0] if table.starts_with_axis() else None
+    free = [index for index in table.usable if index not in taken]
+    others = [index for index in free if index != axis]
+    if wanted:
+        chosen = free if [word.casefold() for word in wanted] == ["all"] else table.find(wanted)
+        return chosen, None if axis in chosen else axis
+    if len(others) == 1 and (axis is None or table.has_header or len(table.contents.values) > 3):
+        return others, axis
+    if not others:
+        raise ValueError(f"{table.source}: it has no column of numbers to use")
+    is_narrow = axis is not None and len(others) < 4 < len(table.contents.values)
+    if table.has_header or taken or is_narrow:
+        raise ValueError(
+            f"{table.source}: choose with {option} among its columns {table.choices()} (or all)"
+        )
+    return None, None
+
+
+def read_measurement(source: str, options: DataOptions) -> Measurement:
+    """Read the data, with the columns and the error bars that the options ask for."""
+    contents = _read_dense(source, _text_options(options, options.skip_rows))
+    if contents.headings is not None or options.columns or options.sd_column or options.x_column:
+        data = _from_table(Table(source, contents), options)
+    else:
+        data = Measurement(contents.values, contents, batch_axis=contents.channel_axis)
+    if np.iscomplexobj(data.values):
+        raise ValueError(f"{source}: the data are complex; stack real and imaginary parts")
+    if options.sd:
+        sd = read_array(options.sd, options)
+        if sd.squeeze().shape != data.values.squeeze().shape:
+            raise ValueError(
+                f"{options.sd}: the error bars are {size_of(sd.shape)}, "
+                f"but the data are {size_of(data.values.shape)}"
+            )
+        return replace(data, sd=sd.reshape(data.values.shape))
+    if options.counts:
+        if (data.values < 0).any():
+            raise ValueError(f"{source}: --counts needs data >= 0; got {np.nanmin(data.values):g}")
+        return replace(data, sd=np.sqrt(np.nan_to_num(data.values.astype(float)) + 1))
+    return data
+
+
+def _from_table(table: Table, options: DataOptions) -> Measurement:
+    errors = table.find([options.sd_column]) if options.sd_column else []
+    axes = [table.find_one(options.x_column)] if options.x_column else []
+    chosen, axis_column = _choose_columns(table, options.columns, "--column", (*errors, *axes))
+    if chosen is None:
+        return Measurement(table.values(table.usable), table.contents)
+    values, names = table.values(chosen), [table.name(index) for index in chosen]
+    if np.isnan(values).all():
+        raise ValueError(f"{table.source}: {names[0]!r} holds no values")
+    if len(errors) not in (0, 1, len(chosen)):
+        raise ValueError(f"--sd-column names {len(errors)} columns for {len(chosen)} of data")
+    sd = np.broadcast_to(table.values(errors), values.shape) if errors else None
+    axis_column = axes[0] if axes else axis_column
+    axis = (
+        None
+        if axis_column is None
+        else (table.name(axis_column), table.values([axis_column])[:, 0])
+    )
+    if len(chosen) == 1:
+        values, sd = values[:, 0], None if sd is None else sd[:, 0]
+        notes = [f"The data are {names[0]!r}" + (f" against {axis[0]!r}." if axis else ".")]
+        return Measurement(
+            values, table.contents, sd, axis=axis, notes=notes * (len(table.usable) > 1)
+        )
+    return Measurement(values, table.contents, sd, names=names, axis=axis)
+
+
+def read_array(source: str, options: DataOptions) -> Any:
+    """Read a whole file as one dense array."""
+    return _whole(source, _read_dense(source, _text_options(options)))
+
+
+def _whole(source: str, contents: Contents) -> Any:
+    if contents.headings is None:
+        return contents.values
+    table = Table(source, contents)
+    return table.values(table.usable)
+
+
+def read_psf(
+    source: str, column: str | None, normalize: bool | None, options: DataOptions
+) -> tuple[np.ndarray, list[str]]:
+    """Read the point-spread function, and return it with what should be said about it."""
+    contents = _read_dense(source, _text_options(options))
+    psf = contents.values
+    if contents.headings is not None or column:
+        table = Table(source, contents)
+        chosen, _ = _choose_columns(table, [column] if column else [], "--psf-column")
+        psf = table.values(chosen or table.usable)
+    if contents.channel_axis is not None:
+        planes = np.moveaxis(psf, contents.channel_axis, 0)
+        if np.array_equal(planes, np.broadcast_to(planes[0], planes.shape), equal_nan=True):
+            psf = planes[0]
+        elif contents.channel_axis == psf.ndim - 1:
+            raise ValueError(f"{source}: the PSF is in colour; give one grey PSF for all channels")
+    if contents.is_integer_picture:
+        psf = np.nan_to_num(psf)  # a transparent pixel passes no light
+    if np.iscomplexobj(psf) or not np.isfinite(psf).all() or not psf.any():
+        raise ValueError(f"{source}: the PSF must be real, finite and not all zero")
+    psf = psf.astype(float)
+    total = psf.sum()
+    if normalize or (normalize is None and contents.is_integer_picture):
+        if not total > 0:
+            raise ValueError(f"{source}: a PSF that sums to {total:g} cannot be normalized")
+        return psf / total, [f"The PSF was divided by its sum, {total:g}."]
+    if normalize is None and abs(total - 1) > 0.01:
+        return psf, [
+            f"The PSF sums to {total:g} and is used as given; --normalize-psf divides by that."
+        ]
+    return psf, []
+
+
+def match_psf(
+    data: Measurement, psf: np.ndarray, channel_axis: int | None
+) -> tuple[Measurement, np.ndarray]:
+    """Settle which axis holds channels, and give the PSF as many axes as are left."""
+    ndim = data.values.ndim
+    if channel_axis is not None:
+        if not -ndim <= channel_axis < ndim:
+            raise ValueError(f"--channel-axis {channel_axis} is not an axis of {ndim}-D data")
+        data = replace(data, batch_axis=channel_axis % ndim)
+    elif data.batch_axis is None or (psf.ndim == ndim and data.batch_axis == 0):
+        # Files pad arrays with axes of length one, and TIFF calls three planes colours.
+        if psf.ndim != ndim or data.values.squeeze().ndim == psf.squeeze().ndim:
+            sd = None if data.sd is None else data.sd.squeeze()
+            data = replace(data, values=data.values.squeeze(), sd=sd)
+        data, ndim = replace(data, batch_axis=None), data.values.ndim
+        if data.contents.is_stack and ndim == 3 and psf.squeeze().ndim == 2:
+            data = replace(data, batch_axis=0, notes=["Each plane is deconvolved on its own."])
+        elif ndim == 2 and psf.squeeze().ndim == 1 and data.names:
+            data = replace(data, batch_axis=1)
+    axes = ndim - (data.batch_axis is not None)
+    if psf.ndim != axes:
+        psf = np.atleast_1d(psf.squeeze())
+    if psf.ndim != axes:
+        hint = ""
+        if psf.ndim == axes - 1 and data.batch_axis is None:
+            hint = "; to deconvolve each slice along an axis on its own, give --channel-axis"
+        raise ValueError(
+            f"the PSF is {psf.ndim}-D ({size_of(psf.shape)}) but the data are {axes}-D "
+            f"({size_of(data.values.shape)}{' with channels' * (axes < ndim)}){hint}"
+        )
+    return data, psf
+
+
+def read_matrix(source: str, options: DataOptions) -> tuple[Any, bool]:
+    """Read A; also return whether it comes from MATLAB, which flattens grids by columns."""
+    contents = read(source, _text_options(options))
+    matrix = _whole(source, contents)
+    if matrix.ndim != 2:
+        raise ValueError(f"{source}: the matrix must be 2-D; it is {size_of(matrix.shape)}")
+    if scipy.sparse.issparse(matrix):
+        matrix = scipy.sparse.csr_array(matrix)
+    return matrix, contents.format == "mat"
+
+
+def match_matrix(data: Measurement, rows: int, datasets: str | None) -> Measurement:
+    """Settle along which axis several data sets lie, given the number of rows of A."""
+    shape = data.values.shape
+    if math.prod(shape) == rows:
+        return replace(data, batch_axis=None)
+    fitting = {
+        name: axis
+        for name, axis in (("rows", 0), ("columns", len(shape) - 1))
+        if len(shape) > 1 and math.prod(shape) == rows * shape[axis]
+    }
+    if datasets is None and data.names and data.contents.headings and any(data.contents.headings):
+        datasets = "columns"
+    if datasets is None and len(fitting) == 2:
+        raise ValueError(
+            f"the data are {size_of(shape)}, so their rows and their columns both fit the "
+            "matrix; give --datasets rows or --datasets columns"
+        )
+    datasets = datasets or next(iter(fitting), None)
+    if datasets not in fitting:
+        raise ValueError(f"the matrix has {rows} rows, but the data are {size_of(shape)}")
+    names = data.names if datasets == "columns" else None
+    return replace(data, batch_axis=fitting[datasets], names=names)

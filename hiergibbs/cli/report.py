@@ -1,0 +1,102 @@
+"""A finished run, saved and summarised."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from hiergibbs.cli.outputs import Labels, Outputs, replacing, write_estimate
+from hiergibbs.plots import plot
+from hiergibbs.plots.contents import batch_dim, scalar_draws
+from hiergibbs.results.container import bulk_ess, groups_of, rhat, to_container
+
+_MOST_LISTED = 4
+
+
+def deliver(
+    result: Any, warnings: list[str], outputs: Outputs, labels: Labels, dataset_axis: int | None
+) -> None:
+    """Write the four files and print the summary; the numbers are saved first."""
+    groups = _labelled(groups_of(result), labels)
+    result = to_container(groups, dict(result.attrs))
+    mean, sd = (groups["estimate"][name].values for name in ("x_mean", "x_sd"))
+    if dataset_axis is not None:
+        mean, sd = np.moveaxis(mean, 0, dataset_axis), np.moveaxis(sd, 0, dataset_axis)
+    write_estimate(outputs, mean, sd, labels)
+    with replacing(outputs.posterior) as path:
+        result.to_netcdf(str(path), engine="h5netcdf")
+    figure = Figure(layout="constrained")
+    plot(result, figure=figure)
+    with replacing(outputs.figure) as path:
+        figure.savefig(path, dpi=130)
+    print(_summary(groups, result.attrs))
+    for message in dict.fromkeys(warnings):
+        print("warning:", " ".join(message.split()), file=sys.stderr)
+    print("Wrote", ", ".join(map(str, outputs.paths)))
+
+
+def _labelled(groups: dict[str, xr.Dataset], labels: Labels) -> dict[str, xr.Dataset]:
+    """Use a table's column names and first column as coordinates."""
+    mean = groups["estimate"]["x_mean"]
+    batch = batch_dim(mean)
+    coords: dict[Any, Any] = {}
+    if (
+        labels.names
+        and batch
+        and mean.sizes[batch] == len(labels.names)
+        and mean.dims[0 if batch == "dataset" else -1] == batch
+    ):
+        coords[batch] = (batch, list(labels.names))
+    if labels.axis and mean.dims[0] != batch:
+        name, positions = labels.axis
+        for dim in (mean.dims[0], groups["observed_data"]["y"].dims[0]):
+            coords[dim] = (dim, positions, {"long_name": name})
+    return {
+        name: group.assign_coords({dim: coords[dim] for dim in coords if dim in group.dims})
+        for name, group in groups.items()
+    }
+
+
+def _summary(groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> str:
+    posterior, estimate = groups["posterior"], groups["estimate"]
+    rows = [("", "median", "95% interval", "R-hat", "ESS")]
+    for name, draws in scalar_draws(posterior).items():
+        batch = batch_dim(draws)
+        if batch is None:
+            rows.append(_row(name, draws.values))
+            continue
+        sets = np.moveaxis(draws.values, 2, 0)
+        fitted = np.flatnonzero(np.isfinite(sets).all(axis=(1, 2)))
+        if len(fitted) > _MOST_LISTED:  # the least, the middle and the greatest
+            ranked = fitted[np.argsort(np.median(sets[fitted], axis=(1, 2)))]
+            fitted = ranked[[0, len(ranked) // 2, -1]]
+            ranks = [", least", ", middle", ", greatest"]
+        else:
+            ranks = [""] * len(fitted)
+        for index, rank in zip(fitted, ranks, strict=True):
+            rows.append(_row(f"{name} [{draws[batch].values[index]}]{rank}", sets[index]))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    ]
+    mean, sd = estimate["x_mean"], estimate["x_sd"]
+    lines = [
+        "",
+        *table,
+        "",
+        f"The mean of x runs from {float(mean.min()):.4g} to {float(mean.max()):.4g}; "
+        f"its median standard deviation is {float(sd.median()):.3g}.",
+        f"{posterior.sizes['chain']} chains of {posterior.sizes['draw']} draws; "
+        f"method {attrs['method']}, solver {attrs['solver']}, seed {attrs['seed']}.",
+        *str(attrs.get("notes", "")).splitlines(),
+    ]
+    return "\n".join(lines)
+
+
+def _row(name: str, draws: np.ndarray) -> tuple[str, str, str, str, str]:
+    lower, median, upper = np.quantile(draws, [0.025, 0.5, 0.975])
+    is_long_enough = draws.shape[1] >= 8
+    diagnostics = (f"{rhat(draws):.3f}", f"{bulk_ess(draws):.0f}") if is_long_enough else ("-", "-")
+    return name, f"{median:.4g}", f"{lower:.4g} to {upper:.4g}", *diagnostics

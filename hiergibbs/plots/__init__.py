@@ -1,0 +1,58 @@
+"""Figures of results: the data, the estimate, its uncertainty and the hyperparameters."""
+
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure, FigureBase
+
+from hiergibbs.plots import fields, hyperparameters, studies
+from hiergibbs.plots.contents import Contents
+from hiergibbs.plots.style import Section
+
+
+def plot(result: Any, *, figure: FigureBase | None = None) -> Figure:
+    """Draw a result.
+
+    A signal is shown with its 95% band, an image with a map of its standard deviation, and a
+    volume by its central slices. Below come the traces and histograms of the unknown standard
+    deviations and other parameters.
+
+    Parameters
+    ----------
+    result
+        What `sample`, `deconvolve`, `sample_many`, `estimate`, `compare_hyperpriors` or
+        `calibrate` returned.
+    figure
+        An empty Matplotlib figure, which is resized to fit, or a subfigure. By default pyplot
+        makes one.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    sections = _sections(result)
+    if figure is None:
+        import matplotlib.pyplot as plt
+
+        figure = plt.figure()
+    heights = [section.height for section in sections]
+    if isinstance(figure, Figure):
+        figure.set_layout_engine("constrained")
+        figure.set_size_inches(11, sum(heights))
+    panels = figure.subfigures(len(sections), squeeze=False, height_ratios=heights)
+    for section, panel in zip(sections, panels.flat, strict=True):
+        section.draw(panel)
+    return figure.figure  # type: ignore[return-value]
+
+
+def _sections(result: Any) -> list[Section]:
+    if isinstance(result, pd.DataFrame) and {"noise_sd", "x_shift"} <= set(result.columns):
+        return [studies.comparison(result)]
+    if isinstance(result, xr.Dataset) and "rank_histogram" in result:
+        return [studies.calibration(result)]
+    contents = Contents.of(result)
+    return [*fields.sections(contents), *hyperparameters.sections(contents)]
+
+
+__all__ = ["plot"]

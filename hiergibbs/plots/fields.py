@@ -1,0 +1,251 @@
+"""The data and the estimate: curves with bands, or images with maps of the uncertainty."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.figure import SubFigure
+
+from hiergibbs.plots.contents import Contents, batch_dim
+from hiergibbs.plots.style import COLOURS, DATA_COLOUR, Section, literal, tidy
+
+_MOST_IMAGES = 3
+_MOST_POINTS = 4000
+
+Limits = tuple[float, float]
+
+
+def sections(contents: Contents) -> list[Section]:
+    """Return a row of panels for each signal, image or slice that is shown."""
+    estimate, mean = contents.estimate, contents.estimate["x_mean"]
+    batch = batch_dim(mean)
+    grid = [dim for dim in mean.dims if dim != batch and mean.sizes[dim] > 1]
+    if len(grid) <= 1 and (batch is None or mean.sizes[batch] <= len(COLOURS)):
+        return [Section(3.4, partial(_draw_curves, contents))]
+    if len(grid) <= 1:  # many signals make an image
+        views: list[dict[Hashable, int]] = [{}]
+    else:
+        middle = {dim: mean.sizes[dim] // 2 for dim in grid}
+        planes = [grid[-2:]] if len(grid) != 3 else [grid[1:], grid[::2], grid[:2]]
+        views = [{dim: middle[dim] for dim in grid if dim not in plane} for plane in planes]
+        if batch and not contents.is_colour:
+            shown = _spread_of_fitted(estimate, batch)
+            views = [
+                {batch: k, **view} for k in shown for view in views[: 3 if len(shown) == 1 else 1]
+            ]
+    return [_image_section(contents, view, stretch=len(grid) <= 1) for view in views]
+
+
+def _spread_of_fitted(estimate: xr.Dataset, batch: Hashable) -> list[int]:
+    has_values = (
+        estimate["x_mean"].notnull().any([d for d in estimate["x_mean"].dims if d != batch])
+    )
+    fitted = np.flatnonzero(has_values.values)
+    return fitted[
+        np.linspace(0, len(fitted) - 1, min(len(fitted), _MOST_IMAGES)).astype(int)
+    ].tolist()
+
+
+def _limits(*arrays: xr.DataArray) -> Limits:
+    """Return a range that a few hot pixels cannot stretch."""
+    values = np.concatenate([array.values.ravel() for array in arrays])
+    values = values[np.isfinite(values)]
+    if not values.size:
+        return 0.0, 1.0
+    low, high = np.quantile(values, [0.002, 0.998])
+    # Unless the few pixels are the picture, as with stars.
+    bulk = np.quantile(values, [0.25, 0.75])
+    if high - low < 4 * (bulk[1] - bulk[0]) < 0.1 * np.ptp(values) or low == high:
+        low, high = values.min(), values.max()
+    return float(low), float(high)
+
+
+def _is_comparable(data: xr.DataArray, mean: xr.DataArray) -> bool:
+    """Whether the data lie on the grid of x, and near enough its values to share an axis."""
+    if data.dims != mean.dims or data.shape != mean.shape:
+        return False
+    spans = [np.subtract(*_limits(*arrays)[::-1]) for arrays in ([data], [mean], [data, mean])]
+    return bool(spans[2] <= 1.2 * spans[0] or spans[2] <= 4 * min(spans[:2]))
+
+
+def _positions(array: xr.DataArray) -> tuple[np.ndarray, str]:
+    """Return the horizontal coordinate of a curve, and its label."""
+    dim = array.dims[0]
+    coordinate = array[dim]
+    label = coordinate.attrs.get("long_name", "index" if "dim_" in str(dim) else dim)
+    if coordinate.dtype.kind not in "iufM":
+        return np.arange(array.size), literal(label)
+    return coordinate.values, literal(label)
+
+
+def _curves_in(array: xr.DataArray) -> list[xr.DataArray]:
+    """Split into one flat curve for each channel or data set."""
+    batch = batch_dim(array)
+    parts = [array.isel({batch: k}) for k in range(array.sizes[batch])] if batch else [array]
+    curves = [part.squeeze() for part in parts]
+    return [c if c.ndim == 1 else xr.DataArray(c.values.ravel(), dims="index") for c in curves]
+
+
+def _draw_points(axes: Axes, data: xr.DataArray, label: str | None = None) -> None:
+    curves = _curves_in(data)
+    for curve, colour in zip(curves, COLOURS if len(curves) > 1 else [DATA_COLOUR], strict=False):
+        positions, name = _positions(curve)
+        size = float(np.clip(50 / np.sqrt(curve.size), 1, 4))
+        axes.plot(
+            positions,
+            curve.values,
+            ".",
+            markersize=size,
+            color=colour,
+            alpha=0.7,
+            label=label,
+            rasterized=curve.size > _MOST_POINTS,
+            zorder=1,
+        )
+        axes.set_xlabel(name, fontsize=9)
+
+
+def _draw_band(
+    axes: Axes, positions: np.ndarray, lower: np.ndarray, upper: np.ndarray, **style: Any
+) -> None:
+    if len(positions) > _MOST_POINTS:  # the envelope looks the same and draws far sooner
+        starts = np.linspace(0, len(positions) - 1, _MOST_POINTS).astype(int)
+        positions = positions[starts]
+        lower, upper = np.minimum.reduceat(lower, starts), np.maximum.reduceat(upper, starts)
+    if len(positions) == 1:
+        axes.vlines(positions, lower, upper, linewidth=8, alpha=0.25, **style)
+    else:
+        axes.fill_between(positions, lower, upper, alpha=0.25, linewidth=0, **style)
+
+
+def _draw_curves(contents: Contents, figure: SubFigure) -> None:
+    estimate, mean = contents.estimate, contents.estimate["x_mean"]
+    batch = batch_dim(mean)
+    overlaid = [name for name, data in contents.data.items() if _is_comparable(data, mean)]
+    apart = [name for name in contents.data if name not in overlaid]
+    *data_panels, axes = figure.subplots(1, len(apart) + 1, squeeze=False)[0]
+    for name, panel in zip(apart, data_panels, strict=True):
+        data, title = contents.data[name], "Data" if name == "y" else f"Data: {literal(name)}"
+        if batch is None and data.squeeze().ndim == 2:
+            _draw_image(panel, data.squeeze(), title, _limits(data), "gray", stretch=True)
+        else:
+            _draw_points(tidy(panel, title), data)
+    tidy(axes, "Posterior mean and 95% interval")
+    for name in overlaid:
+        _draw_points(axes, contents.data[name], None if batch else "data")
+    parts = (_curves_in(estimate[f"x_{part}"]) for part in ("mean", "lower", "upper"))
+    lines = []
+    for curve, lower, upper, colour in zip(*parts, COLOURS, strict=False):
+        positions, name = _positions(curve)
+        order = np.argsort(positions, kind="stable")
+        _draw_band(axes, positions[order], lower.values[order], upper.values[order], color=colour)
+        lines += axes.plot(
+            positions[order],
+            curve.values[order],
+            "-" if curve.size > 1 else "o",
+            color=colour,
+            linewidth=1.4,
+            label="estimate",
+        )
+        axes.set_xlabel(name, fontsize=9)
+    if batch:
+        axes.legend(
+            lines,
+            map(literal, mean[batch].values),
+            title=str(batch),
+            fontsize=8,
+            title_fontsize=8,
+            frameon=False,
+            loc="upper right",
+        )
+    elif overlaid:
+        axes.legend(
+            fontsize=8,
+            frameon=False,
+            ncols=2,
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            borderaxespad=0,
+        )
+
+
+def _image_section(contents: Contents, view: dict[Hashable, int], stretch: bool) -> Section:
+    whole = contents.estimate["x_mean"]
+
+    def cut(array: xr.DataArray) -> xr.DataArray:
+        own = dict(zip(whole.dims, array.dims, strict=True)) if array.shape == whole.shape else {}
+        part = array.isel(
+            {own.get(d, d): k for d, k in view.items()}, missing_dims="ignore"
+        ).squeeze()
+        batch = batch_dim(part)
+        if batch:
+            part = part.transpose(..., batch) if contents.is_colour else part.transpose(batch, ...)
+        return part
+
+    mean, sd = cut(whole), cut(contents.estimate["x_sd"])
+    data = {name: cut(values) for name, values in contents.data.items()}
+    batch = batch_dim(whole)
+    grid = [dim for dim in whole.dims if dim != batch]
+    where = ", ".join(
+        f"{dim} {literal(whole[dim].values[k])} of {whole.sizes[dim]}"
+        if dim == batch
+        else f"slice {k} of axis {grid.index(dim)}"
+        for dim, k in view.items()
+    )
+    ratio = mean.shape[0] / mean.shape[1]
+    stretch = stretch or not 0.2 < ratio < 5
+
+    def draw(figure: SubFigure) -> None:
+        *data_panels, mean_panel, sd_panel = figure.subplots(1, len(data) + 2)
+        shared = [values for values in data.values() if _is_comparable(values, mean)]
+        limits = _limits(mean, *shared)
+        for (name, values), panel in zip(data.items(), data_panels, strict=True):
+            title = "Data" if name == "y" else f"Data: {literal(name)}"
+            if values.ndim == mean.ndim:
+                own = limits if any(values is other for other in shared) else _limits(values)
+                _draw_image(
+                    panel, values, title, own, "gray", stretch or values.shape != mean.shape
+                )
+            else:
+                _draw_points(tidy(panel, title), values)
+        _draw_image(mean_panel, mean, "Posterior mean", limits, "gray", stretch)
+        spread = (sd**2).mean("channel") ** 0.5 if sd.ndim == 3 else sd
+        title = "Standard deviation" + ", rms of channels" * (sd.ndim == 3)
+        _draw_image(sd_panel, spread, title, _limits(spread), "viridis", stretch)
+        if where:
+            figure.supylabel(where, fontsize=9)
+
+    return Section(3.2 if stretch else float(np.clip(3.0 * ratio + 0.5, 2.0, 5.0)), draw)
+
+
+def _draw_image(
+    axes: Axes, image: xr.DataArray, title: str, limits: Limits, colours: str, stretch: bool
+) -> None:
+    """Draw a grey or colour image; missing pixels are orange."""
+    tidy(axes, title).spines[:].set_visible(False)
+    aspect: Any = "auto" if stretch else "equal"
+    low, high = limits
+    if image.ndim == 3:
+        scaled = np.clip((image.values - low) / (high - low or 1), 0, 1)
+        axes.imshow(
+            np.where(
+                np.isnan(scaled).all(-1, keepdims=True), to_rgb(COLOURS[4]), np.nan_to_num(scaled)
+            ),
+            aspect=aspect,
+        )
+    else:
+        palette = colormaps[colours].with_extremes(bad=COLOURS[4])
+        shown = axes.imshow(image.values, cmap=palette, vmin=low, vmax=high, aspect=aspect)
+        bar = axes.figure.colorbar(shown, cax=axes.inset_axes((1.02, 0, 0.035, 1)))
+        bar.ax.tick_params(labelsize=8)
+        bar.ax.yaxis.get_offset_text().set_fontsize(8)
+        bar.ax.spines[:].set_visible(False)
+    if image.dims[0] == batch_dim(image):
+        axes.set_ylabel(str(image.dims[0]), fontsize=9)
+    elif not stretch:
+        axes.set(xticks=[], yticks=[])

@@ -1,0 +1,245 @@
+"""Files as people save them give the right numbers, or a message that names the cause."""
+
+import bz2
+import gzip
+import pickle
+
+import h5py
+import imagecodecs
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import scipy.io
+import scipy.sparse
+import tifffile
+from astropy.io import fits
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from hiergibbs.cli.columns import Table
+from hiergibbs.cli.readers import TextOptions, read
+from hiergibbs.cli.readers.tables import parse_table
+
+CLEAN = "time,signal\n0.5,1.25\n1.5,-2.5\n2.5,1234.5\n"
+VALUES = np.array([[0.5, 1.25], [1.5, -2.5], [2.5, 1234.5]])
+SEMICOLONS = CLEAN.replace(",", ";")
+PICTURE = np.random.default_rng(0).integers(1, 65536, (5, 6, 3), dtype=np.uint16)
+
+
+def table(text, **options):
+    return Table("table", parse_table(text.splitlines(), TextOptions(**options)))
+
+
+def numbers(text, **options):
+    parsed = table(text, **options)
+    return parsed.values(parsed.usable)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.upper(),
+        SEMICOLONS,
+        SEMICOLONS.replace(".", ","),
+        SEMICOLONS.replace(".", ",").replace("1234", "1.234"),
+        SEMICOLONS.replace("0.5", "0,5"),
+        "sep=;\n" + SEMICOLONS,
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "   "),
+        CLEAN.replace(",", " ").replace(".", ","),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace("\n", ",\n") + ",,\n,,\n",
+        CLEAN.replace("\n", "\n\n"),
+        CLEAN.replace("1234.5", '"1,234.5"').replace("-", "\u2212"),
+        CLEAN.replace("1234.5", "1.2345D+03"),
+        "# " + CLEAN,
+        "Run 7, 12 May\nExposure: 30.5 s\n\n" + CLEAN + "\nEnd of data\n",
+        "Samples,3\nGain,2.5\n" + CLEAN,
+        CLEAN.replace("signal\n", "signal\ns,mV\n"),
+        CLEAN.replace("time,signal", '"Time (s)","Signal [mV]"'),
+        "day,time,signal\n2024-01-01,0.5,1.25\n2024-01-02,1.5,-2.5\n2024-01-03,2.5,1234.5",
+        pd.DataFrame(VALUES, columns=["time", "signal"]).to_csv(),
+    ],
+)
+def test_tables_read_like_the_clean_one(text):
+    parsed = table(text)
+    assert_array_equal(parsed.values(parsed.find(["time", "signal"])), VALUES)
+    assert_array_equal(parsed.values(parsed.usable), VALUES)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("1,5\n2,25\n", {"decimal": "comma"}, [[1.5], [2.25]]),
+        ("1,5\n2,25\n", {"decimal": "point"}, [[1, 5], [2, 25]]),
+        ("1,5\n2\n3,25\n", {}, [[1.5], [2], [3.25]]),
+        ("a,b\n1,5\n2,25\n", {}, [[1, 5], [2, 25]]),
+        ("1,234\t5\n2,345\t6\n", {"decimal": "point"}, [[1234, 5], [2345, 6]]),
+        ("1.234\t5\n2.345\t6\n", {}, [[1.234, 5], [2.345, 6]]),
+        ("nan\n1\n#N/A\nNaN\n", {}, [[np.nan], [1], [np.nan], [np.nan]]),
+        ("1.5,,3\n4,,6\n", {}, [[1.5, np.nan, 3], [4, np.nan, 6]]),
+        ("2\n1.5 2\n3 4\n", {"skip_rows": 1}, [[1.5, 2], [3, 4]]),
+        (pd.DataFrame(VALUES.T).to_csv(), {}, VALUES.T),
+        (pd.DataFrame(VALUES.T).to_csv(index=False), {}, VALUES.T),
+    ],
+)
+def test_values_of_bare_tables(text, options, expected):
+    assert_array_equal(numbers(text, **options), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1,5\n2,25\n", "line 1: '1,5' may be two columns"),
+        ("a;b\n1.234;5\n2.345;6\n", "line 2: '1.234' may have decimals"),
+        (CLEAN.replace("0.5", "about 0.5"), "line 2: 'about 0.5' is not a number"),
+        (CLEAN.replace("-2.5", "#DIV/0!"), "line 3: '#DIV/0!' is not a number"),
+        (CLEAN + "Total,1233.25\n", "line 5: 'Total' is not a number"),
+        (CLEAN + "3.5\n", "line 5 has 1 cells"),
+        (CLEAN + CLEAN, "line 5: 'time' is not a number"),
+        ("signal\n1\n2\n\n4\n5\n", "line 4 is blank"),
+        ("signal\n1\n2\n3\nOVER\n", "line 5: 'OVER'"),
+        (",400,410\n1,2.5,3\n2,4,5\n", "line 1 starts with an empty cell"),
+        ("signal\n\n1\n2\n3\n", "line 2 is blank"),
+        ("signal\n#DIV/0!\n1\n2\n", "line 2: '#DIV/0!'"),
+        ("a\tb\n999\t1\n1.000\t2\n", "line 3: '1.000' may have decimals"),
+        ("time,signal\n", "no rows of numbers"),
+    ],
+)
+def test_doubtful_tables_name_the_line(text, message):
+    with pytest.raises(ValueError, match=message):
+        numbers(text)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(
+    st.integers(1, 4).flatmap(
+        lambda width: st.lists(
+            st.lists(st.floats(-1e12, 1e12), min_size=width, max_size=width), min_size=1, max_size=6
+        )
+    ),
+    st.sampled_from([(",", "."), (";", ","), ("\t", ","), ("\t", "."), (" ", ".")]),
+    st.sampled_from(["", "Spectrum of sample 3\n\n"]),
+)
+def test_any_numbers_survive_any_dialect(rows, dialect, title):
+    separator, mark = dialect
+    lines = [separator.join(f"{value:.17e}".replace(".", mark) for value in row) for row in rows]
+    assert_array_equal(numbers(title + "\n".join(lines)), rows)
+
+
+def test_columns_by_number_range_and_name():
+    parsed = table("a,b,B,d\n1,2,3,4\n")
+    assert parsed.find(["2-3", "1,D", "B"]) == [1, 2, 0, 3, 2]
+    with pytest.raises(ValueError, match="no column '0'; the columns are 1 'a', 2 'b'"):
+        parsed.find(["0"])
+    with pytest.raises(ValueError, match="names columns 1, 2"):
+        table("a,a\n1,2\n").find(["a"])
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("t.txt.bz2", bz2.compress(CLEAN.encode())),
+        ("t.CSV.GZ", gzip.compress(CLEAN.encode())),
+        ("t.csv", CLEAN.split("\n", 1)[1].replace("\n", "\r\n").encode("utf-8-sig")),
+        ("t.dat", CLEAN.replace("time", "µs").replace("\n", "\r").encode("cp1252")),
+    ],
+)
+def test_compression_and_encodings(tmp_path, name, data):
+    (tmp_path / name).write_bytes(data)
+    assert_array_equal(read(str(tmp_path / name)).values, VALUES)
+
+
+def test_utf16_needs_the_option(tmp_path):
+    path = tmp_path / "t.txt"
+    path.write_text(CLEAN, encoding="utf-16")
+    with pytest.raises(ValueError, match="--encoding"):
+        read(str(path))
+    assert_array_equal(read(str(path), TextOptions("utf-16")).values, VALUES)
+
+
+def test_workbook_sheets(tmp_path):
+    book = openpyxl.Workbook()
+    for sheet, factor in ((book.active, 1), (book.create_sheet("Second"), 2)):
+        for row in [["A title"], [], ["time", "signal"], *(factor * VALUES).tolist()]:
+            sheet.append(row)
+    book.save(tmp_path / "t.xlsx")
+    assert_array_equal(read(f"{tmp_path}/t.xlsx:second").values, 2 * VALUES)
+    with pytest.raises(ValueError, match=r"more than one sheet \(Sheet, Second\)"):
+        read(f"{tmp_path}/t.xlsx")
+
+
+def test_png_keeps_16_bit_colour_and_transparent_pixels_are_missing(tmp_path):
+    alpha = np.full((5, 6, 1), 65535, np.uint16)
+    alpha[1, 2] = 0
+    path = tmp_path / "p.PNG"
+    for colours, axis in ((PICTURE, 2), (PICTURE[..., :1], None)):
+        path.write_bytes(imagecodecs.png_encode(np.dstack([colours, alpha])))
+        contents = read(str(path))
+        assert_array_equal(contents.values, np.where(alpha == 0, np.nan, colours).squeeze())
+        assert contents.channel_axis == axis
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "axis"),
+    [
+        (PICTURE[..., 0], {"compression": "lzw", "byteorder": ">"}, None),
+        (PICTURE.astype("f4") * -1e-9, {"photometric": "minisblack"}, None),
+        (PICTURE, {"photometric": "rgb"}, 2),
+        (PICTURE.T[:2], {"imagej": True, "metadata": {"axes": "CYX"}}, 0),
+    ],
+)
+def test_tiff(tmp_path, values, options, axis):
+    tifffile.imwrite(tmp_path / "p.tif", values, **options)
+    contents = read(str(tmp_path / "p.tif"))
+    assert_array_equal(contents.values, values)
+    assert contents.channel_axis == axis
+
+
+def test_tiff_written_plane_by_plane(tmp_path):
+    for plane in PICTURE:
+        tifffile.imwrite(tmp_path / "p.tif", plane, append=True)
+    assert_array_equal(read(str(tmp_path / "p.tif")).values, PICTURE)
+
+
+def test_fits_extension_with_scaling_and_blank(tmp_path):
+    unit = fits.ImageHDU(np.array([[1, 2], [-99, 4]], np.int16), name="SCI")
+    unit.header.update(BLANK=-99, BSCALE=0.5, BZERO=10)
+    fits.HDUList([fits.PrimaryHDU(), unit]).writeto(tmp_path / "p.fits")
+    for entry in ("", ":sci", ":1"):
+        assert_array_equal(read(f"{tmp_path}/p.fits{entry}").values, [[10.5, 11], [np.nan, 12]])
+
+
+def test_matrices(tmp_path):
+    sparse = scipy.sparse.csc_array(VALUES)
+    scipy.sparse.save_npz(tmp_path / "sparse.npz", sparse)
+    np.savez(tmp_path / "two.npz", A=VALUES, y=VALUES[0])
+    scipy.io.mmwrite(tmp_path / "a.mtx", sparse)
+    scipy.io.savemat(tmp_path / "a.mat", {"A": sparse, "n": 3, "about": "text"})
+    with h5py.File(tmp_path / "new.mat", "w", userblock_size=512) as file:
+        file["A"] = VALUES.T
+        group = file.create_group("S")
+        group.attrs["MATLAB_sparse"] = 3
+        group["data"], group["ir"], group["jc"] = sparse.data, sparse.indices, sparse.indptr
+    for name in ("sparse.npz", "two.npz:A", "a.mtx", "a.mat", "new.mat:A", "new.mat:S"):
+        values = read(f"{tmp_path}/{name}").values
+        assert_array_equal(scipy.sparse.csr_array(values).toarray(), VALUES)
+
+
+def test_pickles_are_not_loaded(tmp_path):
+    np.save(tmp_path / "objects.npy", np.array([{}]))
+    np.savez(tmp_path / "objects.npz", np.array([{}]))
+    (tmp_path / "renamed.npy").write_bytes(pickle.dumps(VALUES))
+    for name in ("objects.npy", "objects.npz", "renamed.npy"):
+        with pytest.raises(ValueError, match="pickles are never loaded"):
+            read(str(tmp_path / name))
+
+
+@pytest.mark.parametrize("suffix", ["tif", "png", "jpg", "fits", "npz", "mat", "mtx", "xlsx", "gz"])
+def test_damaged_files_are_named(tmp_path, suffix):
+    (tmp_path / f"bad.{suffix}").write_bytes(b"not what the name says" * 200)
+    with pytest.raises(ValueError, match=f"bad.{suffix}: "):
+        read(str(tmp_path / f"bad.{suffix}"))
