@@ -4,5 +4,14 @@ from hiergibbs.operators.blocks import Identity, SideBySide
 from hiergibbs.operators.convolution import Convolution
 from hiergibbs.operators.differences import GridDifferences, GridPenalty
 from hiergibbs.operators.kronecker import Kronecker
+from hiergibbs.operators.parametric import Parametric
 
-__all__ = ["Convolution", "GridDifferences", "GridPenalty", "Identity", "Kronecker", "SideBySide"]
+__all__ = [
+    "Convolution",
+    "GridDifferences",
+    "GridPenalty",
+    "Identity",
+    "Kronecker",
+    "Parametric",
+    "SideBySide",
+]

@@ -1,7 +1,7 @@
 """Blurs on 1-D, 2-D and 3-D grids."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, reduce
 from itertools import combinations
 from typing import Any
@@ -17,6 +17,7 @@ from hiergibbs.operators.grids import (
     slab,
 )
 from hiergibbs.operators.linear_map import Matrix, StructuredOperator, is_constant
+from hiergibbs.operators.parametric import Parametric
 from hiergibbs.validation import Array, one_of, real_array, whole_number
 
 BOUNDARIES = ("open", "zero", "periodic", "reflect")
@@ -32,7 +33,7 @@ class Convolution(StructuredOperator):
 
     Parameters
     ----------
-    psf : array_like
+    psf : array_like or Parametric
         The point spread function, with as many axes as the data. It is never rescaled.
     shape : int or tuple of int
         The frame: the grid of the data and of the reported x.
@@ -54,7 +55,9 @@ class Convolution(StructuredOperator):
     ) -> None:
         self.frame_shape = as_shape(shape)
         self.boundary = one_of(boundary, "boundary", BOUNDARIES)
-        self.psf = _checked_psf(psf, self.frame_shape)
+        self.family = psf if isinstance(psf, Parametric) else None
+        self.parameters = psf.parameters if self.family else {}
+        self.psf = _checked_psf(psf.at({}) if self.family else psf, self.frame_shape)
         self.center = _checked_center(center, self.psf.shape)
         self._axes = tuple(range(1, self.psf.ndim + 1))
         # The frame and all that the PSF reaches from it, and the frame's place there.
@@ -82,6 +85,17 @@ class Convolution(StructuredOperator):
     def with_psf(self, psf: Any, center: Sequence[int] | None = None) -> "Convolution":
         """Return the blur by another PSF, on the same frame and boundary."""
         return Convolution(psf, self.frame_shape, self.boundary, center or self.center)
+
+    def at(self, values: Mapping[str, float]) -> "Convolution":
+        """Return the blur at given values of the PSF's parameters, the others being central."""
+        if self.family is None:
+            return self
+        psf = _checked_psf(self.family.at(values), self.frame_shape)
+        if psf.shape != self.psf.shape:
+            raise ValueError(
+                f"a Parametric psf must keep its shape {self.psf.shape}; got {psf.shape} at {values}"
+            )
+        return self.with_psf(psf)
 
     def transfer(self) -> Array:
         """Return the symbol with ``op @ x = irfftn(transfer * rfftn(x))[frame]``."""

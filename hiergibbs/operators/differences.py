@@ -153,13 +153,15 @@ class GridDifferences(GridPenalty):
             moment += sum(line.var() for line in lines)
         return float(self.shape[1] * moment)
 
-    def symbol(self) -> Array | None:
-        if self.is_thin_plate:
-            return None
+    def eigenvalues(self, *, halved: bool = False) -> Array:
+        """Return the eigenvalues of the Laplacian's power on the grid, or on rfftn's half of it."""
         lines = [laplacian_eigenvalues(length, self.boundary) for length in self.grid_shape]
-        if self.boundary == "periodic":
+        if halved:
             lines[-1] = lines[-1][: len(lines[-1]) // 2 + 1]
         return reduce(np.add.outer, lines) ** self.order
+
+    def symbol(self) -> Array | None:
+        return None if self.is_thin_plate else self.eigenvalues(halved=self.boundary == "periodic")
 
 
 def _scale(block: Shape) -> float:

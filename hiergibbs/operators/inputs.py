@@ -29,6 +29,25 @@ def as_matrix(value: Any, name: str) -> Matrix:
     return matrix
 
 
+def symmetric_matrix(value: Any, name: str) -> Matrix:
+    """Return a checked copy of a matrix that is symmetric to rounding."""
+    matrix = as_matrix(value, name)
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"{name} must be square; got shape {matrix.shape}")
+    asymmetry, largest = abs(matrix - matrix.T).max(), abs(matrix).max()
+    if asymmetry > rounding_of(value) * largest:
+        raise ValueError(
+            f"{name} must be symmetric; it differs from its transpose by {asymmetry:.3g}, "
+            f"with entries up to {largest:.3g}"
+        )
+    return matrix if asymmetry == 0 else as_matrix((matrix + matrix.T) / 2, name)
+
+
+def rounding_of(value: Any) -> float:
+    """Return the relative error to forgive in a matrix that a user computed."""
+    return 1e-5 if getattr(value, "dtype", None) == np.float32 else 1e-10
+
+
 def as_operator(value: Any, name: str) -> LinearMap:
     """Return a matrix or operator that is safe to keep; a foreign operator is tested first."""
     if isinstance(value, StructuredOperator | ForeignOperator):
@@ -42,6 +61,8 @@ class ForeignOperator(LinearOperator):
     def __init__(self, operator: Any, name: str) -> None:
         self.operator = operator
         super().__init__(dtype=np.dtype(np.float64), shape=tuple(map(int, operator.shape)))
+        # PyLops operators know the grid of their input.
+        self.domain_shape = tuple(map(int, getattr(operator, "dims", None) or self.shape[1:]))
         rng = np.random.default_rng(0)
         inputs, outputs = (rng.standard_normal((size, 2)) for size in self.shape[::-1])
         images = np.stack([operator.matvec(u.copy()).ravel() for u in inputs.T], axis=1)

@@ -14,6 +14,8 @@ from hiergibbs.validation import Array
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
 LinearMap: TypeAlias = np.ndarray | sparse.csr_array | LinearOperator
 
+# The most rows of a user's matrix that are decomposed densely: about a minute and 2 GiB.
+DENSE_LIMIT = 8000
 # Entries in one block of columns when an opaque operator is applied to the identity.
 _BLOCK_ENTRIES = 2**22
 # A sparse product costs about this many times a BLAS-3 one for each multiplication.

@@ -1,0 +1,7 @@
+"""A user's description of a problem, and its reduction to a `System`."""
+
+from hiergibbs.model.component import Component
+from hiergibbs.model.data import Data
+from hiergibbs.model.model import Model
+
+__all__ = ["Component", "Data", "Model"]

@@ -1,0 +1,78 @@
+"""Operators, priors and noises put into a `Design`, at given values of unknown parameters."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hiergibbs.model.component import Component
+from hiergibbs.model.data import Data
+from hiergibbs.model.design import Design
+from hiergibbs.model.parts import Part, compose, lay_out, on_domain
+from hiergibbs.noise.gaussian import Weighting
+from hiergibbs.operators import Identity
+from hiergibbs.operators.grids import Shape, on_grid
+from hiergibbs.operators.linear_map import LinearMap
+from hiergibbs.operators.parametric import at
+from hiergibbs.priors import Prior
+
+
+def weighting_of(data: Data) -> Weighting:
+    """Return the weights of a data set, which are zero where it is missing."""
+    missing = np.isnan(data.y).ravel()
+    return data.noise.weighting(data.y.shape, missing if missing.any() else None)
+
+
+def assemble(
+    data: Mapping[str, Data],
+    weightings: Sequence[Weighting],
+    prior: Prior,
+    components: Mapping[str, Component],
+    values: Mapping[str, float],
+) -> Design:
+    """Lay out x and then each component."""
+    operators = [Identity(d.y.shape) if d.A is None else at(d.A, values) for d in data.values()]
+    parts = [lay_out(at(prior, values), operators)]
+    addends = {}
+    for name, component in components.items():
+        own: list[LinearMap | None]
+        if component.adds_to == "x":
+            addend = addends[len(parts)] = _onto_x(at(component.B, values), parts[0], name)
+            own = [None if A is None else compose(A, addend) for A in parts[0].operators]
+        else:
+            given = (
+                component.B if isinstance(component.B, dict) else dict.fromkeys(data, component.B)
+            )
+            if not given.keys() <= data.keys():
+                raise ValueError(
+                    f"B of {name} must name data sets in {list(data)}; got {list(given)}"
+                )
+            own = [
+                _onto(at(given[key], values), d.y.shape, name) if key in given else None
+                for key, d in data.items()
+            ]
+        parts.append(lay_out(at(component.prior, values), own))
+    return Design(parts, weightings, addends)
+
+
+def _onto(B: Any, shape: Shape, name: str) -> LinearMap:
+    """Return a component's B as an operator with a row for each point of a grid."""
+    size = math.prod(shape)
+    if B is None:
+        return Identity(shape)
+    if isinstance(B, np.ndarray) and B.ndim == 0:
+        return np.full((size, 1), B)
+    if isinstance(B, np.ndarray) and (B.ndim == 1 or B.shape == shape):
+        return on_grid(B, shape, f"B of {name}").reshape(size, 1)
+    if B.shape[0] != size:
+        raise ValueError(f"B of {name} must have {size} rows; got shape {B.shape}")
+    return B
+
+
+def _onto_x(B: Any, part: Part, name: str) -> LinearMap:
+    frame = part.domain.frame_shape
+    if isinstance(B, np.ndarray) and B.ndim and math.prod(frame) in (len(B), B.size):
+        columns = _onto(B, frame, name).T
+        return np.column_stack([on_domain(part.domain, c, f"B of {name}") for c in columns])
+    return _onto(B, part.domain.shape, name)

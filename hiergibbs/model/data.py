@@ -1,0 +1,78 @@
+"""One data set with its operator and its noise."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hiergibbs.errors import DegenerateDataError
+from hiergibbs.model import labels
+from hiergibbs.noise import GaussianNoise
+from hiergibbs.operators.grids import Shape, on_grid
+from hiergibbs.operators.immutable import Immutable
+from hiergibbs.operators.parametric import as_forward_operator, central
+from hiergibbs.validation import Array, real_array
+
+
+class Data(Immutable):
+    """One of several data sets on the same x: y = A x + e.
+
+    Parameters
+    ----------
+    A : array_like, sparse matrix, LinearOperator, Parametric or None
+        None is the identity.
+    y : array_like
+        NaN and masked entries are missing.
+    noise : GaussianNoise or StudentNoise, optional
+        Each data set has its own precision.
+    name : str, optional
+        The precision is reported as ``f"{name}_noise_precision"``. The default names are
+        "y1", "y2", ….
+    """
+
+    def __init__(
+        self, A: Any, y: Any, noise: GaussianNoise | None = None, name: str | None = None
+    ) -> None:
+        if not isinstance(noise, GaussianNoise | None):
+            raise ValueError(f"noise must be a GaussianNoise or a StudentNoise; got {noise!r}")
+        self.A = None if A is None else as_forward_operator(A, "A")
+        self.noise = noise or GaussianNoise()
+        self.name = None if name is None else checked_name(name)
+        values = checked_data(y)
+        self.y = values.reshape(self._grid(values))
+        self.labels = labels.from_container(y, name or "y", self.y.shape)
+
+    def _grid(self, values: Array) -> Shape:
+        own = values.shape[:1] if values.shape == (values.size, 1) else values.shape
+        if self.A is None:
+            return own
+        operator = central(self.A)
+        rows = operator.shape[0]
+        frame = getattr(operator, "frame_shape", None)
+        if frame is not None:
+            return on_grid(values, frame, "y").shape
+        if math.prod(own) != rows:
+            raise ValueError(
+                f"y must have {rows} entries, one for each row of A of shape {operator.shape}; "
+                f"got shape {values.shape}"
+            )
+        return own
+
+
+def checked_data(y: Any) -> Array:
+    """Return a float copy of data that have at least one axis and one observed value."""
+    if y is None:
+        raise ValueError("y is required: Model(A, y), or Model([Data(A, y), ...])")
+    values = np.atleast_1d(real_array(y, "y", missing=True))
+    if np.isnan(values).all():
+        raise DegenerateDataError(
+            f"y must have at least one observed value; all {values.size} are missing"
+        )
+    return values
+
+
+def checked_name(name: Any) -> str:
+    """Return a name that can label a variable of the result."""
+    if not isinstance(name, str) or not name.isidentifier() or name in ("x", "chain", "draw"):
+        raise ValueError(f"a name must be an identifier other than x, chain and draw; got {name!r}")
+    return name

@@ -1,0 +1,81 @@
+"""Names and coordinates of the axes of x and y, read without importing xarray or pandas."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hiergibbs.operators import Convolution, Identity
+from hiergibbs.operators.grids import Shape
+
+# A dimension cannot share its name with a variable or another dimension of the result.
+_TAKEN = ("x", "y", "chain", "draw")
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """The dimensions of an array, and coordinates as xarray takes them."""
+
+    dims: tuple[str, ...]
+    coords: dict[str, Any] = field(default_factory=dict)
+
+
+def numbered(name: str, shape: Shape) -> Labels:
+    """Return ArviZ's default labels."""
+    return Labels(tuple(f"{name}_dim_{axis}" for axis in range(len(shape))))
+
+
+def from_container(container: Any, name: str, shape: Shape) -> Labels | None:
+    """Return the labels of an xarray or pandas object, if it has them for this grid."""
+    if getattr(container, "shape", None) not in (shape, (*shape, 1)):
+        return None
+    if hasattr(container, "dims") and hasattr(container, "coords"):
+        dims = container.dims[: len(shape)]
+        coords = {
+            _free(key): _values(coord.values)
+            if coord.dims == (key,)
+            else (tuple(map(_free, coord.dims)), _values(coord.values))
+            for key, coord in container.coords.items()
+            if coord.dims and set(coord.dims) <= set(dims)
+        }
+        return Labels(tuple(map(_free, dims)), coords)
+    if hasattr(container, "axes") and hasattr(container, "to_numpy"):
+        indexes = container.axes[: len(shape)]
+        defaults = numbered(name, shape).dims
+        dims = tuple(_free(index.name or d) for index, d in zip(indexes, defaults, strict=True))
+        return Labels(dims, dict(zip(dims, map(_values, indexes), strict=True)))
+    return None
+
+
+def from_coords(coords: Any, shape: Shape) -> Labels:
+    """Return the labels of a mapping from each dimension's name to its coordinates."""
+    if not isinstance(coords, Mapping):
+        raise ValueError(f"coords must map each dimension's name to its labels; got {coords!r}")
+    values = {_free(key): _values(labels) for key, labels in coords.items()}
+    lengths = {key: labels.shape for key, labels in values.items()}
+    if list(lengths.values()) != [(n,) for n in shape]:
+        raise ValueError(f"coords must label the axes of shape {shape} in order; got {lengths}")
+    return Labels(tuple(values), values)
+
+
+def keeps_grid(operator: Any) -> bool:
+    """Return whether an operator's input and output share their coordinates."""
+    return isinstance(operator, Identity | Convolution)
+
+
+def _free(name: Any) -> str:
+    return f"{name}_axis" if name in _TAKEN else str(name)
+
+
+def _values(labels: Any) -> np.ndarray:
+    """Copy labels into types that netCDF and Zarr can hold."""
+    if hasattr(labels, "to_timestamp") and hasattr(labels, "asfreq"):
+        labels = labels.to_timestamp()
+    if getattr(labels, "tz", None) is not None:
+        labels = labels.tz_convert(None)
+    values = np.array(labels)
+    if values.dtype == object:
+        values = np.array([str(value) for value in values.flat]).reshape(values.shape)
+    values.flags.writeable = False
+    return values

@@ -1,0 +1,323 @@
+"""The model y = A x + e, with priors on x and on the precisions."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from hiergibbs.errors import DegenerateDataError
+from hiergibbs.hyperpriors import HalfCauchy, Precision, as_precision, check_proper
+from hiergibbs.model import labels
+from hiergibbs.model.assembly import assemble, weighting_of
+from hiergibbs.model.component import Component
+from hiergibbs.model.data import Data, checked_data, checked_name
+from hiergibbs.model.design import Design
+from hiergibbs.model.parts import domain_of
+from hiergibbs.model.reduction import Reduction, prior_scales, reduce_data, scale_of
+from hiergibbs.noise import GaussianNoise
+from hiergibbs.operators import Identity
+from hiergibbs.operators.blocks import spans
+from hiergibbs.operators.grids import Shape, on_grid
+from hiergibbs.operators.immutable import Immutable
+from hiergibbs.operators.parametric import central, parameters_of
+from hiergibbs.priors import GMRF, Prior
+from hiergibbs.system import System, Term
+from hiergibbs.validation import Array
+
+
+class Reported(NamedTuple):
+    """Where x or a component lies in the vector that the system's readout returns."""
+
+    span: slice
+    shape: Shape
+    dims: tuple[str, ...]
+
+
+class Model(Immutable):
+    """The model y = A x + e, with e ~ N(0, (λ W)⁻¹) and x ~ N(μ, (δ L)⁻¹).
+
+    Unless they are given, λ^-½ and δ^-½ get half-Cauchy hyperpriors that do not depend on the
+    units. With P projecting off the directions that the prior leaves flat, their scales are
+    s = ‖P W^½ (y - Aμ)‖ / √(m - n + rank L) and s · √(tr L / tr AᵀWA).
+
+    Parameters
+    ----------
+    A : array_like, sparse matrix, LinearOperator, Convolution, Parametric, None or list of Data
+        None is the identity. A list of `Data` gives several data sets on the same x.
+    y : array_like
+        Flat or on its grid; NaN and masked entries are missing.
+    prior : prior, optional
+        By default a first-order `GMRF` on the domain of A.
+    noise : GaussianNoise or StudentNoise, optional
+    coords : dict, optional
+        Labels for each axis of x, by its name. By default x takes those of an xarray or pandas
+        y on the same grid.
+    components : dict of str to Component, optional
+        Further additive unknowns, each reported under its name.
+    nonnegative : bool
+        Restrict the prior on x to x ≥ 0. Components stay free.
+    """
+
+    system: System
+    scales: dict[str, float]  # the data's own scale of each term's standard deviation
+    default_precisions: frozenset[str]  # the terms whose hyperprior was left to the default
+
+    def __init__(
+        self,
+        A: Any,
+        y: Any = None,
+        prior: Prior | None = None,
+        noise: GaussianNoise | None = None,
+        coords: Mapping[str, Any] | None = None,
+        *,
+        components: Mapping[str, Component] | None = None,
+        nonnegative: bool = False,
+    ) -> None:
+        data = _data_sets(A, y, noise, prior)
+        prior = _default_prior(data) if prior is None else prior
+        if not isinstance(prior, Prior):
+            raise ValueError(f"prior must be a prior such as GMRF(shape); got {prior!r}")
+        prior = prior.replace(nonnegative=True) if nonnegative else prior
+        components = _checked_components(components, data)
+        priors = {"prior": prior} | {f"{name}_prior": c.prior for name, c in components.items()}
+        noises = {
+            "noise" if len(data) == 1 else f"{name}_noise": d.noise for name, d in data.items()
+        }
+        self._data, self._components = data, components
+        self._noises, self._priors = noises, priors
+        self.parameters = parameters_of(
+            [*(d.A for d in data.values()), *(c.B for c in components.values()), *priors.values()],
+            taken={
+                *components,
+                *(f"{t}_{s}" for t in (*noises, *priors) for s in ("sd", "precision")),
+            },
+        )
+        weightings = [weighting_of(d) for d in data.values()]
+        self._design = assemble(data, weightings, prior, components, {})
+        self.shape = self._design.parts[0].domain.frame_shape
+        self._label(coords)
+        self._take_data(defaults=frozenset(k for k, v in self._precisions().items() if v is None))
+
+    @property
+    def A(self) -> Any:
+        """The operator; with several data sets, a dict of them by name."""
+        return _one_or_all(
+            {name: Identity(d.y.shape) if d.A is None else d.A for name, d in self._data.items()}
+        )
+
+    @property
+    def y(self) -> Any:
+        """The data on their grid, NaN where missing; with several data sets, a dict of them."""
+        return _one_or_all({name: d.y for name, d in self._data.items()})
+
+    @property
+    def noise(self) -> Any:
+        """The noise with its hyperprior resolved; with several data sets, a dict of them."""
+        return _one_or_all(dict(zip(self._data, self._noises.values(), strict=True)))
+
+    @property
+    def prior(self) -> Prior:
+        """The prior on x, with its hyperprior resolved."""
+        return self._priors["prior"]
+
+    @property
+    def observed(self) -> dict[str, tuple[tuple[str, ...], Array]]:
+        """The dimensions and values of each data set."""
+        return {name: (self._data_dims[name], d.y) for name, d in self._data.items()}
+
+    def __repr__(self) -> str:
+        data = ", ".join(f"{name}: {d.y.shape}" for name, d in self._data.items())
+        return f"Model({data}, x: {self.shape}, prior={self.prior!r}, noise={self.noise!r})"
+
+    def system_at(self, values: Mapping[str, float]) -> System:
+        """Return the system at given values of the unknown parameters."""
+        if not values.keys() <= self.parameters.keys():
+            raise ValueError(f"the parameters are {list(self.parameters)}; got {list(values)}")
+        weightings = self._design.weightings
+        design = assemble(self._data, weightings, self.prior, self._components, values)
+        return self._system(design, reduce_data(design, [d.y for d in self._data.values()]))
+
+    def with_data(self, y: Any, rescale: bool = False) -> Self:
+        """Return the model of other data, sharing operator, prior and labels.
+
+        Default hyperpriors keep their scales unless `rescale` is true. With several data sets,
+        `y` is a dict by name, and those left out stay.
+        """
+        given = y if isinstance(y, Mapping) else {next(iter(self._data)): y}
+        if not given.keys() <= self._data.keys() or (given is not y and len(self._data) > 1):
+            raise ValueError(f"y must be a dict with keys among {list(self._data)}")
+        data = dict(self._data)
+        for name, values in given.items():
+            data[name] = data[name].replace(
+                y=on_grid(checked_data(values), data[name].y.shape, "y")
+            )
+        other = self.replace(_data=data)
+        if any((np.isnan(data[n].y) != np.isnan(self._data[n].y)).any() for n in given):
+            design = self._design.reweighted([weighting_of(d) for d in data.values()])
+            other = other.replace(_design=design)
+        other._take_data(self.default_precisions if rescale else frozenset())
+        return other.replace(default_precisions=self.default_precisions)
+
+    def with_precisions(self, **precisions: Any) -> Self:
+        """Return the model with other hyperpriors or fixed values; None keeps the present one.
+
+        The keywords are ``noise_precision``, ``prior_precision`` and their like in the result.
+        """
+        names = {f"{name}_precision": name for name in self._precisions()}
+        if not precisions.keys() <= names.keys():
+            raise ValueError(f"the precisions are {list(names)}; got {list(precisions)}")
+        changes = {names[k]: as_precision(v, k) for k, v in precisions.items() if v is not None}
+        other = self.replace(default_precisions=self.default_precisions - changes.keys())
+        other._set_precisions(changes)
+        terms = tuple(
+            dataclasses.replace(term, precision=changes.get(term.name) or term.precision)
+            for term in self.system.terms
+        )
+        return other.replace(system=_proper(dataclasses.replace(self.system, terms=terms)))
+
+    def _precisions(self) -> dict[str, Precision | None]:
+        """The precision of each term; a flat prior has none."""
+        priors = zip(self._priors.items(), self._design.parts, strict=True)
+        return {name: noise.precision for name, noise in self._noises.items()} | {
+            name: prior.precision
+            for (name, prior), part in priors
+            if part.penalty.matrix is not None
+        }
+
+    def _set_precisions(self, changes: Mapping[str, Precision | None]) -> None:
+        for kind in ("_noises", "_priors"):
+            vars(self)[kind] = {
+                name: owner.replace(precision=changes[name]) if name in changes else owner
+                for name, owner in vars(self)[kind].items()
+            }
+
+    def _take_data(self, defaults: frozenset[str]) -> None:
+        """Finish a new model: resolve the named default hyperpriors, and build the system."""
+        reduction = reduce_data(self._design, [d.y for d in self._data.values()])
+        found = [*reduction.noise_scales, *prior_scales(self._design, reduction.noise_scales)]
+        scales = dict(zip([*self._noises, *self._priors], found, strict=True))
+        precisions = self._precisions()
+        self._set_precisions(
+            {
+                name: _default_hyperprior(name, scales[name])
+                for name in precisions
+                if name in defaults
+            }
+        )
+        scales = {name: scales[name] or scale_of(p or 1.0) for name, p in precisions.items()}
+        system = _proper(self._system(self._design, reduction))
+        vars(self).update(system=system, scales=scales, default_precisions=defaults)
+
+    def _system(self, design: Design, reduction: Reduction) -> System:
+        terms = []
+        data = zip(design.matrices, reduction.targets, design.weightings, strict=True)
+        for (name, noise), (matrix, target, w) in zip(self._noises.items(), data, strict=True):
+            assert noise.precision is not None
+            terms.append(
+                Term(name, matrix, target, w.weights, w.count, noise.precision, True, noise.mixing)
+            )
+        parts = zip(design.prior_matrices, design.parts, strict=True)
+        for (name, prior), (root, part) in zip(self._priors.items(), parts, strict=True):
+            if root is not None:
+                assert prior.precision is not None
+                zeros, ones = (np.broadcast_to(value, root.shape[:1]) for value in (0.0, 1.0))
+                rank = part.penalty.rank
+                terms.append(
+                    Term(name, root, zeros, ones, rank, prior.precision, False, prior.mixing)
+                )
+        return System(
+            tuple(terms),
+            reduction.readout,
+            design.null_space,
+            design.log_ratio_centre,
+            design.log_constant,
+            design.nonnegative,
+        )
+
+    def _label(self, coords: Mapping[str, Any] | None) -> None:
+        own = {n: d.labels or labels.numbered(n, d.y.shape) for n, d in self._data.items()}
+        self._data_dims = {name: label.dims for name, label in own.items()}
+        self.data_coords = {k: v for label in own.values() for k, v in label.coords.items()}
+        found = []
+        for name, part in zip(["x", *self._components], self._design.parts, strict=True):
+            shape = part.domain.frame_shape
+            if name != "x" and shape == (1,):
+                shape = ()
+            label = labels.numbered(name, shape)
+            for data, operator in zip(self._data.values(), part.operators, strict=True):
+                if data.labels and data.y.shape == shape and labels.keeps_grid(operator):
+                    label = data.labels
+            if name == "x" and coords is not None:
+                label = labels.from_coords(coords, shape)
+            found.append((name, shape, label))
+        self.dims = found[0][2].dims
+        self.coords = {k: v for _, _, label in found[::-1] for k, v in label.coords.items()}
+        places = spans([math.prod(shape) for _, shape, _ in found])
+        self.parts = {
+            name: Reported(span, shape, label.dims)
+            for (name, shape, label), span in zip(found, places, strict=True)
+        }
+
+
+def _data_sets(A: Any, y: Any, noise: GaussianNoise | None, prior: Any) -> dict[str, Data]:
+    sets = [A] if isinstance(A, Data) else A
+    if not (isinstance(sets, list | tuple) and sets and all(isinstance(d, Data) for d in sets)):
+        sets = [Data(A, y, noise)]
+    elif y is not None or noise is not None:
+        raise ValueError("with a list of Data, each holds its own y and noise; pass prior= by name")
+    names = [d.name or ("y" if len(sets) == 1 else f"y{k}") for k, d in enumerate(sets, 1)]
+    if len(set(names)) < len(names):
+        raise ValueError(f"data sets must have different names; got {names}")
+    # Flat data that are smoothed lie on the prior's grid.
+    grid = prior.shape if isinstance(prior, Prior) and prior.is_grid else None
+    return {
+        name: d.replace(y=d.y.reshape(grid), labels=None)
+        if d.A is None and grid is not None and len(grid) > 1 and d.y.shape == (math.prod(grid),)
+        else d
+        for name, d in zip(names, sets, strict=True)
+    }
+
+
+def _default_prior(data: Mapping[str, Data]) -> Prior:
+    operators = [Identity(d.y.shape) if d.A is None else central(d.A) for d in data.values()]
+    return GMRF(domain_of(operators).frame_shape)
+
+
+def _checked_components(components: Any, data: Mapping[str, Data]) -> dict[str, Component]:
+    components = {} if components is None else components
+    if not isinstance(components, Mapping) or not all(
+        isinstance(component, Component) for component in components.values()
+    ):
+        raise ValueError(f"components must map names to Component objects; got {components!r}")
+    if components.keys() & data.keys():
+        raise ValueError(f"a component cannot have the name of a data set, {list(data)}")
+    return {checked_name(name): component for name, component in components.items()}
+
+
+def _default_hyperprior(name: str, scale: float) -> HalfCauchy:
+    if scale == 0:
+        raise DegenerateDataError(
+            f"the default hyperprior of {name}_precision takes its scale from the data, but y does "
+            "not vary beyond the prior mean and what the prior leaves flat (it is constant, all "
+            "zero or too short), or A is zero. Give that precision a value or a hyperprior"
+        )
+    if not 1e-150 < scale < 1e150:
+        raise ValueError(
+            f"{name}_sd is about {scale:.3g}, too far from 1 to square; change the units of y or A"
+        )
+    return HalfCauchy(scale)
+
+
+def _proper(system: System) -> System:
+    for term in system.terms:
+        name = f"{term.name}_precision"
+        check_proper(
+            term.precision, name, is_data=term.is_data, rank=term.rank, unknowns=system.size
+        )
+    return system
+
+
+def _one_or_all(values: dict[str, Any]) -> Any:
+    return next(iter(values.values())) if len(values) == 1 else values

@@ -1,0 +1,175 @@
+"""One block of unknowns, x or a component, fitted to its operators."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from hiergibbs.errors import UnsupportedModelError
+from hiergibbs.operators import Convolution, Identity, Kronecker, SideBySide
+from hiergibbs.operators.blocks import Product
+from hiergibbs.operators.grids import Shape, on_grid, stack_lines, unit_ramp
+from hiergibbs.operators.linear_map import LinearMap, dense
+from hiergibbs.priors.base import Domain, Penalty, Prior
+from hiergibbs.validation import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Unknowns x = mean + basis · z on a domain, of which the points `kept` are reported."""
+
+    prior: Prior
+    domain: Domain
+    penalty: Penalty
+    operators: tuple[LinearMap | None, ...]  # from x to each data set that it enters
+    matrices: tuple[LinearMap | None, ...]  # the same from z
+    basis: LinearMap | None
+    mean: Array | None
+    kept: np.ndarray | None
+
+    @property
+    def size(self) -> int:
+        """The length of z."""
+        return int(self.penalty.null_space.shape[0])
+
+
+def lay_out(prior: Prior, operators: Sequence[LinearMap | None]) -> Part:
+    """Put a prior on the common domain of its operators."""
+    operators = _on_one_domain(operators)
+    domain = _matched(prior, domain_of([A for A in operators if A is not None]))
+    penalty = prior.penalty(domain)
+    mean = _mean_on(domain, prior.mean)
+    if prior.nonnegative and mean is not None:
+        raise UnsupportedModelError(
+            "nonnegative=True needs a prior mean of zero: with any other, the prior's mass on "
+            "x ≥ 0 depends on its precision and has no closed form"
+        )
+    basis, kept = penalty.basis, None
+    ramps = {axis: unit_ramp(domain.shape, axis) for axis in penalty.ramp_axes}
+    if ramps:
+        basis = SideBySide(Identity(domain.shape), stack_lines(ramps, domain.shape))
+    if domain.convolution is not None and domain.is_open:
+        kept = _frame_points(domain.convolution)
+    matrices = tuple(None if A is None else _from_z(A, basis, ramps) for A in operators)
+    return Part(prior, domain, penalty, tuple(operators), matrices, basis, mean, kept)
+
+
+def domain_of(operators: Sequence[LinearMap]) -> Domain:
+    """Return the domain of the operator that knows most about it."""
+    convolutions = [A for A in operators if isinstance(A, Convolution)]
+    if convolutions:
+        chosen = max(convolutions, key=lambda A: A.boundary == "open")
+        return Domain(chosen.domain_shape, True, chosen)
+    for operator in operators:
+        if isinstance(operator, Identity) and len(operator.grid_shape) > 1:
+            return Domain(operator.grid_shape, True)
+    for operator in operators:
+        shape = getattr(operator, "domain_shape", None)
+        if shape is not None:
+            return Domain(shape, False)
+    return Domain((operators[0].shape[1],), False)
+
+
+def _on_one_domain(operators: Sequence[LinearMap | None]) -> list[LinearMap | None]:
+    """Widen open convolutions to one reach, and let the other operators read their frame."""
+    given = [A for A in operators if A is not None]
+    if len(given) == 1:
+        return list(operators)
+    blurs = [A for A in given if isinstance(A, Convolution) and A.boundary == "open"]
+    if blurs and all(A.frame_shape == blurs[0].frame_shape for A in blurs):
+        first = np.max([A.center for A in blurs], axis=0)
+        last = np.max([np.subtract(A.psf.shape, A.center) for A in blurs], axis=0)
+
+        def widened(A: Convolution) -> Convolution:
+            pads = zip(first - A.center, last - A.psf.shape + A.center, strict=True)
+            return A.with_psf(np.pad(A.psf, list(pads)), tuple(first))
+
+        widest = widened(blurs[0])
+        crop = sparse.eye_array(widest.shape[1], format="csr")[_frame_points(widest)]
+        operators = [
+            widened(A)
+            if any(A is blur for blur in blurs)
+            else compose(A, crop)
+            if A is not None and A.shape[1] == crop.shape[0]
+            else A
+            for A in operators
+        ]
+    shapes = [getattr(A, "domain_shape", A.shape[1:]) for A in operators if A is not None]
+    if len({math.prod(s) for s in shapes}) > 1 or len({s for s in shapes if len(s) > 1}) > 1:
+        raise ValueError(f"every data set's operator must take the same unknowns; got {shapes}")
+    return list(operators)
+
+
+def _matched(prior: Prior, domain: Domain) -> Domain:
+    shape = prior.shape
+    if shape is None or shape == domain.shape:
+        return domain
+    if shape == domain.frame_shape and prior.extends_past_frame():
+        return domain
+    if math.prod(shape) == math.prod(domain.shape) and not (domain.is_grid and prior.is_grid):
+        return Domain(shape, True) if prior.is_grid else domain
+    hint = (
+        "; an open boundary puts x on the larger grid A.domain_shape, to which only a grid prior "
+        "with boundary=None extends by itself"
+    )
+    raise ValueError(
+        f"prior must have the shape of A's domain, {domain.shape}; got {shape}"
+        + (hint if domain.is_open else "")
+    )
+
+
+def _mean_on(domain: Domain, mean: Array) -> Array | None:
+    size = math.prod(domain.shape)
+    if mean.size == 1:
+        return np.broadcast_to(mean.ravel(), (size,)) if mean.any() else None
+    mean = on_domain(domain, mean, "mean")
+    return mean if mean.any() else None
+
+
+def on_domain(domain: Domain, values: Array, name: str) -> Array:
+    """Flatten values on the domain, or carry those on an open frame outwards from its edges."""
+    if domain.convolution is None or values.size == math.prod(domain.shape):
+        return on_grid(values, domain.shape, name).ravel()
+    sides = zip(domain.convolution.frame, domain.shape, strict=True)
+    pads = [(frame.start, n - frame.stop) for frame, n in sides]
+    return np.pad(on_grid(values, domain.frame_shape, name), pads, mode="edge").ravel()
+
+
+def _frame_points(convolution: Convolution) -> np.ndarray:
+    ranges = np.ix_(*(np.arange(frame.start, frame.stop) for frame in convolution.frame))
+    return np.ravel_multi_index(ranges, convolution.domain_shape).ravel()
+
+
+def _from_z(operator: LinearMap, basis: LinearMap | None, ramps: dict[int, Array]) -> LinearMap:
+    if not ramps:
+        return compose(operator, basis)
+    assert isinstance(basis, SideBySide)
+    if not (isinstance(operator, Convolution) and operator.boundary == "open"):
+        return SideBySide(operator, operator @ basis.blocks[1])
+    lines = {axis: operator.blurred_line(ramp, axis) for axis, ramp in ramps.items()}
+    return SideBySide(operator, stack_lines(lines, operator.frame_shape))
+
+
+def compose(left: LinearMap, right: LinearMap | None) -> LinearMap:
+    """Return the product, keeping what structure it has; None stands for the identity."""
+    if right is None or isinstance(right, Identity):
+        return left
+    if isinstance(left, Identity):
+        return right
+    if isinstance(right, np.ndarray):
+        return np.ascontiguousarray(left @ right)
+    if isinstance(left, np.ndarray):
+        return np.ascontiguousarray((right.T @ left.T).T)
+    if sparse.issparse(left) and sparse.issparse(right):
+        return sparse.csr_array(left @ right)
+    if isinstance(right, Kronecker) and _input_grid(left) == right.frame_shape:
+        factors = left.factors if isinstance(left, Kronecker) else left.axis_factors()
+        if factors is not None:
+            return Kronecker(*(dense(a @ b) for a, b in zip(factors, right.factors, strict=True)))
+    return Product(left, right)
+
+
+def _input_grid(operator: LinearMap) -> Shape | None:
+    return operator.domain_shape if isinstance(operator, Kronecker | Convolution) else None

@@ -1,0 +1,81 @@
+"""The values of the data put into a `Design`: targets, offset and default scales."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hiergibbs.hyperpriors import Hyperprior, Precision
+from hiergibbs.model.design import Design
+from hiergibbs.model.flat_fit import FlatFit
+from hiergibbs.operators.blocks import spans
+from hiergibbs.system import Readout
+from hiergibbs.validation import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """Data less their fitted flat part, which the readout adds back.
+
+    That leaves the posterior as it is, and keeps a large offset from costing digits.
+    """
+
+    targets: list[Array]
+    readout: Readout
+    noise_scales: list[float]  # zero where a data set does not vary
+
+
+def reduce_data(design: Design, data: Sequence[Array]) -> Reduction:
+    """Fit the flat directions, and refuse the model if the data do not determine them."""
+    centred = [design.centred(index, y) for index, y in enumerate(data)]
+    splits = [fit.split(y) for fit, y in zip(design.fits, centred, strict=True)]
+    scales = []
+    for fit, weighting, (_, residual) in zip(design.fits, design.weightings, splits, strict=True):
+        freedom = weighting.count - fit.rank
+        scales.append(fit.norm(residual) / math.sqrt(freedom) if freedom > 0 else 0.0)
+    # Each data set counts in its own units, which those of A give even if it does not vary.
+    traces = design.traces.sum(axis=1)
+    joint = design.joint_fit(1 / np.where(traces > 0, traces, 1.0))
+    joint.check_determined()
+    coefficients, targets = splits[0][0], [splits[0][1]]
+    if len(data) > 1 or not design.movable.all():
+        coefficients, residual = _movable_split(joint, design.movable, np.concatenate(centred))
+        targets = [residual[span] for span in spans([len(y) for y in centred])]
+    for index, weighting in enumerate(design.weightings):
+        if weighting.count < len(targets[index]):
+            targets[index] = np.where(weighting.weights > 0, targets[index], 0.0)
+        targets[index].flags.writeable = False
+    return Reduction(targets, design.readout(coefficients), scales)
+
+
+def _movable_split(fit: FlatFit, movable: np.ndarray, data: Array) -> tuple[Array, Array]:
+    columns = np.flatnonzero(movable)
+    coefficients = np.zeros(len(movable))
+    restricted = FlatFit(fit.images[:, columns], fit.weights, np.zeros(len(columns)))
+    coefficients[columns], residual = restricted.split(data)
+    return coefficients, residual
+
+
+def prior_scales(design: Design, noise_scales: Sequence[float]) -> list[float]:
+    """Return, for each part, the prior standard deviation that balances the data.
+
+    That is s_noise · √(tr L / tr H). For a covariance, m takes the place of tr L, which matches
+    the prior predictive variance to the data's. Several data sets add up their tr H / s_noise².
+    """
+    scales = np.array(noise_scales)
+    varies = scales > 0
+    count = sum(w.count for w, counted in zip(design.weightings, varies, strict=True) if counted)
+    result = []
+    for part, traces in zip(design.parts, design.traces.T, strict=True):
+        information = math.hypot(*(np.sqrt(traces[varies]) / scales[varies]))
+        spread = count if part.penalty.is_covariance else part.penalty.trace
+        result.append(math.sqrt(spread) / information if information > 0 else 0.0)
+    return result
+
+
+def scale_of(precision: Precision) -> float:
+    """Return the standard deviation in the bulk of a hyperprior, or of a fixed precision."""
+    if isinstance(precision, Hyperprior):
+        return math.exp(-precision.log_centre / 2)
+    return precision**-0.5

@@ -1,0 +1,110 @@
+"""Gaussian noise, with known error bars or a known covariance."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from hiergibbs.errors import UnsupportedModelError
+from hiergibbs.hyperpriors import Precision, as_precision
+from hiergibbs.operators.grids import Shape, on_grid
+from hiergibbs.operators.immutable import Immutable
+from hiergibbs.operators.inputs import symmetric_matrix
+from hiergibbs.operators.linear_map import DENSE_LIMIT, dense, is_constant
+from hiergibbs.system import Mixing
+from hiergibbs.validation import Array, real_array
+
+
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """How one data set's errors e become independent: √wᵢ (whitener · e)ᵢ has variance 1/λ."""
+
+    weights: Array  # zero where a datum is missing
+    count: int  # of the observed data
+    whitener: Array | None = None
+
+    def log_determinant(self) -> float:
+        """Return log det W over the observed data."""
+        if self.whitener is not None:
+            return float(2 * np.log(np.diag(self.whitener)[self.weights > 0]).sum())
+        if is_constant(self.weights):
+            return float(self.count * np.log(self.weights[0]))
+        return float(np.log(self.weights[self.weights > 0]).sum())
+
+
+class GaussianNoise(Immutable):
+    """The errors e ~ N(0, (λ W)⁻¹), with W known.
+
+    Parameters
+    ----------
+    sd : float or array_like, optional
+        Error bars, known up to the common factor λ^-½: W = diag(sd⁻²).
+    precision : float or hyperprior, optional
+        λ; 1 takes the error bars at face value. The default is a half-Cauchy on λ^-½ whose
+        scale follows the data.
+    covariance : array_like, optional
+        W⁻¹ for correlated errors, positive definite, with a row for each entry of y.
+    """
+
+    mixing: Mixing | None = None
+
+    def __init__(self, sd: Any = None, precision: Any = None, *, covariance: Any = None) -> None:
+        if sd is not None and covariance is not None:
+            raise ValueError("give the noise sd= or covariance=, not both")
+        self.sd = None if sd is None else real_array(sd, "sd", missing=True)
+        self.covariance = (
+            None if covariance is None else symmetric_matrix(covariance, "the noise covariance")
+        )
+        self.precision: Precision | None = as_precision(precision, "precision")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(precision={self.precision!r})"
+
+    def weighting(self, shape: Shape, missing: np.ndarray | None) -> Weighting:
+        """Return the weights of data on a grid, of which a flat mask marks the missing ones."""
+        size = int(np.prod(shape))
+        count = size if missing is None else size - int(missing.sum())
+        weights = np.ones(()) if self.sd is None else self._inverse_variances(shape, missing)
+        if missing is not None:
+            weights = np.where(missing, 0.0, weights)
+        weights = np.broadcast_to(weights, (size,))
+        if self.covariance is None:
+            return Weighting(weights, count)
+        return Weighting(weights, count, _whitener(self.covariance, weights > 0))
+
+    def _inverse_variances(self, shape: Shape, missing: np.ndarray | None) -> Array:
+        assert self.sd is not None
+        sd = self.sd.ravel() if self.sd.size == 1 else on_grid(self.sd, shape, "sd").ravel()
+        with np.errstate(divide="ignore", over="ignore"):
+            weights = sd**-2.0
+        bad = ~((sd > 0) & (weights > 0) & (weights < np.inf))
+        if missing is not None and sd.size > 1:
+            bad &= ~missing
+        if bad.any():
+            where = f" at index {bad.argmax()}" if sd.size > 1 else ""
+            raise ValueError(
+                "sd must be positive, with a finite square and inverse square, wherever y is "
+                f"observed; got {sd[bad.argmax()]}{where}"
+            )
+        return weights[:1] if is_constant(weights) else weights
+
+
+def _whitener(covariance: Any, observed: np.ndarray) -> Array:
+    size = len(observed)
+    if covariance.shape != (size, size):
+        raise ValueError(
+            f"the noise covariance must have shape {(size, size)}; got {covariance.shape}"
+        )
+    if size > DENSE_LIMIT:
+        raise UnsupportedModelError(
+            f"a noise covariance is decomposed densely, for at most {DENSE_LIMIT} data; got {size}"
+        )
+    block = np.ix_(observed, observed)
+    try:
+        root = linalg.cholesky(dense(covariance)[block], lower=True)
+    except linalg.LinAlgError as error:
+        raise ValueError(f"the noise covariance must be positive definite: {error}") from error
+    whitener = np.zeros((size, size))
+    whitener[block] = linalg.lapack.dtrtri(root, lower=True)[0]
+    return whitener

@@ -1,0 +1,85 @@
+"""Operators that depend on unknown parameters."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from hiergibbs.operators.immutable import Immutable
+from hiergibbs.operators.inputs import as_operator
+from hiergibbs.operators.parameter import Parameter, as_parameter, value_of
+
+
+class Parametric(Immutable):
+    """A PSF or a matrix as a function of unknown parameters.
+
+    Use it as the `psf` of a `Convolution` or of `deconvolve`, or as the `A` of a `Model`. The
+    parameters are sampled with x integrated out, and reported under their names.
+
+    Parameters
+    ----------
+    function : callable
+        Takes the parameters by keyword and returns an array of one fixed shape; as `A`, also a
+        sparse matrix or an operator. It must accept every value that the priors allow.
+    **priors : float, hyperprior or frozen scipy.stats distribution
+        One for each parameter; a number fixes it. A hyperprior family describes the positive
+        parameter itself: ``HalfNormal(2)`` is half-normal in it.
+
+    Examples
+    --------
+    >>> psf = Parametric(lambda width: bell(31, width), width=LogUniform(1, 8))  # doctest: +SKIP
+    """
+
+    def __init__(self, function: Callable[..., Any], /, **priors: Any) -> None:
+        if not callable(function) or not priors:
+            raise ValueError(
+                "Parametric needs a function and a prior for each of its parameters, as in "
+                "Parametric(function, width=LogUniform(1, 8))"
+            )
+        self.function = function
+        self._priors = {name: as_parameter(prior, name) for name, prior in priors.items()}
+        self.parameters = {k: v for k, v in self._priors.items() if isinstance(v, Parameter)}
+
+    def __repr__(self) -> str:
+        name = getattr(self.function, "__name__", "function")
+        return f"Parametric({name}, {', '.join(self._priors)})"
+
+    def at(self, values: Mapping[str, float]) -> Any:
+        """Call the function at given values, the parameters left out being central."""
+        return self.function(**{k: value_of(v, values.get(k)) for k, v in self._priors.items()})
+
+
+def as_forward_operator(value: Any, name: str) -> Any:
+    """Return a checked operator, or a `Parametric` as it is."""
+    return value if isinstance(value, Parametric) else as_operator(value, name)
+
+
+def at(value: Any, values: Mapping[str, float]) -> Any:
+    """Return an operator or a prior with its unknown parameters set; anything else as it is."""
+    if isinstance(value, Parametric):
+        shown = ", ".join(f"{name}={values[name]:g}" for name in value.parameters if name in values)
+        result = value.at(values)
+        if getattr(result, "ndim", 2) == 1:
+            result = result[:, None]
+        return as_operator(result, f"the result of {value!r}" + (shown and f" at {shown}"))
+    return value.at(values) if values and getattr(value, "parameters", None) else value
+
+
+def central(value: Any) -> Any:
+    """Return an operator with its unknown parameters in the bulk of their priors."""
+    return at(value, {})
+
+
+def parameters_of(owners: Iterable[Any], taken: Collection[str]) -> dict[str, Parameter]:
+    """Gather the unknown parameters of operators and priors; a shared name is one parameter."""
+    found: dict[str, Parameter] = {}
+    for owner in owners:
+        own = (
+            parameters_of(owner.values(), taken)
+            if isinstance(owner, dict)
+            else getattr(owner, "parameters", {})
+        )
+        for name, prior in own.items():
+            if name in taken or name in ("x", "y", "chain", "draw"):
+                raise ValueError(f"the parameter name {name!r} is taken by another variable")
+            if found.setdefault(name, prior) != prior:
+                raise ValueError(f"the parameter {name!r} is given two different priors")
+    return found

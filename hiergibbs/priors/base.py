@@ -1,0 +1,82 @@
+"""What a model needs from a prior."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hiergibbs.hyperpriors import Precision, as_precision
+from hiergibbs.operators import Convolution
+from hiergibbs.operators.grids import Shape
+from hiergibbs.operators.immutable import Immutable
+from hiergibbs.operators.linear_map import LinearMap, Matrix
+from hiergibbs.system import Mixing
+from hiergibbs.validation import Array, real_array
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The grid on which an operator takes its input."""
+
+    shape: Shape
+    is_grid: bool  # False for a matrix, which fixes only the number of points
+    convolution: Convolution | None = None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the grid reaches past the frame that is reported."""
+        return self.convolution is not None and self.convolution.boundary == "open"
+
+    @property
+    def frame_shape(self) -> Shape:
+        """The shape of the reported part."""
+        return self.shape if self.convolution is None else self.convolution.frame_shape
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """A prior laid on a domain: x = mean + basis · z, where z has the structure L = DᵀD."""
+
+    matrix: LinearMap | None  # D; None for a flat prior
+    rank: int
+    null_space: Matrix  # orthonormal columns
+    trace: float
+    log_pseudo_determinant: Callable[[], float]
+    basis: LinearMap | None = None
+    # z goes on with one flat coefficient for a linear ramp along each of these axes.
+    ramp_axes: tuple[int, ...] = ()
+    # The prior was given by its covariance, so the default scale matches variances, not traces.
+    is_covariance: bool = False
+
+
+class Prior(Immutable, ABC):
+    """A zero-mean distribution, scaled by a precision and moved by a mean."""
+
+    shape: Shape | None  # None takes the operator's
+    is_grid = False  # whether `shape` matters beyond the number of points
+    mixing: Mixing | None = None
+
+    def __init__(self, mean: Any, precision: Any, nonnegative: bool = False) -> None:
+        self.mean: Array = real_array(mean, "mean")
+        self.precision: Precision | None = as_precision(precision, "precision")
+        self.nonnegative = bool(nonnegative)
+
+    def extends_past_frame(self) -> bool:
+        """Whether a prior given on the frame can go on over an open domain."""
+        return False
+
+    @abstractmethod
+    def penalty(self, domain: Domain) -> Penalty:
+        """Lay the prior on a domain of the right size."""
+
+
+def no_null_space(size: int) -> Array:
+    """Return the null space of a proper prior."""
+    return np.zeros((size, 0))
+
+
+def zero() -> float:
+    """Return the log determinant of an identity, from a function that pickles."""
+    return 0.0

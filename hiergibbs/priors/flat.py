@@ -1,0 +1,24 @@
+"""The flat prior."""
+
+import math
+
+from scipy import sparse
+
+from hiergibbs.priors.base import Domain, Penalty, Prior, zero
+
+
+class Flat(Prior):
+    """No prior information: the data alone must determine every coefficient.
+
+    It suits a few coefficients, such as those of a background or a trend in a `Component`.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(mean=0.0, precision=None)
+        self.shape = None
+
+    def __repr__(self) -> str:
+        return "Flat()"
+
+    def penalty(self, domain: Domain) -> Penalty:
+        return Penalty(None, 0, sparse.eye_array(math.prod(domain.shape), format="csr"), 0.0, zero)

@@ -1,0 +1,93 @@
+"""Gaussian priors given by the user's own matrix."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from hiergibbs.operators import GridDifferences, Kronecker
+from hiergibbs.operators.grids import Shape, as_shape
+from hiergibbs.operators.inputs import symmetric_matrix
+from hiergibbs.operators.linear_map import LinearMap, Matrix
+from hiergibbs.priors import roots
+from hiergibbs.priors.base import Domain, Penalty, Prior, no_null_space, zero
+from hiergibbs.validation import whole_number
+
+
+class GaussianPrior(Prior):
+    """The prior x ~ N(mean, (δ L)⁻¹) or x ~ N(mean, C / δ); either matrix may be singular.
+
+    Parameters
+    ----------
+    structure : array_like or sparse matrix, optional
+        L, symmetric and positive semidefinite. The prior is flat along its null space.
+    rank : int, optional
+        The rank of L. By default it is found, and an ambiguous one raises.
+    covariance : array_like or Kronecker, optional
+        C, symmetric and positive semidefinite. Along its null space x equals the mean.
+    mean : float or array_like
+    precision : float or hyperprior, optional
+        δ. The default is a half-Cauchy on δ^-½ whose scale follows the data.
+    shape : tuple of int, optional
+        The grid on which to report x, if the operator has none.
+    """
+
+    def __init__(
+        self,
+        structure: Any = None,
+        rank: int | None = None,
+        *,
+        covariance: Any = None,
+        mean: Any = 0.0,
+        precision: Any = None,
+        shape: int | Sequence[int] | None = None,
+    ) -> None:
+        super().__init__(mean, precision)
+        if (structure is None) == (covariance is None):
+            raise ValueError("GaussianPrior needs exactly one of structure= and covariance=")
+        natural: Shape
+        if structure is not None:
+            self._penalty = _structure_penalty(structure, rank)
+            natural = (self._penalty.null_space.shape[0],)
+        elif rank is not None:
+            raise ValueError("rank= goes with structure=; the rank of a covariance is always found")
+        elif isinstance(covariance, Kronecker):
+            factors = [roots.covariance_root(factor, "covariance") for factor in covariance.factors]
+            self._penalty = covariance_penalty(Kronecker(*factors))
+            natural = covariance.frame_shape
+        else:
+            factor = roots.covariance_root(covariance, "covariance")
+            self._penalty = covariance_penalty(factor)
+            natural = (len(factor),)
+        self.shape = natural if shape is None else as_shape(shape)
+        if math.prod(self.shape) != math.prod(natural):
+            raise ValueError(f"shape must have {math.prod(natural)} points; got {self.shape}")
+        self.is_grid = len(self.shape) > 1
+        self.rank = self._penalty.rank
+
+    def __repr__(self) -> str:
+        return f"GaussianPrior(shape={self.shape}, rank={self.rank}, precision={self.precision!r})"
+
+    def penalty(self, domain: Domain) -> Penalty:
+        return self._penalty
+
+
+def covariance_penalty(factor: LinearMap) -> Penalty:
+    """Return the penalty of x = F z with z white."""
+    rank = factor.shape[1]
+    white = GridDifferences(getattr(factor, "domain_shape", rank), 0, "free")
+    return Penalty(white, rank, no_null_space(rank), rank, zero, factor, is_covariance=True)
+
+
+def root_penalty(root: Matrix, null_space: Matrix) -> Penalty:
+    """Return the penalty of an explicit D with a known null space."""
+    size, flat = null_space.shape
+    log_determinant = partial(roots.log_pseudo_determinant, root, null_space)
+    return Penalty(root, size - flat, null_space, float((root * root).sum()), log_determinant)
+
+
+def _structure_penalty(structure: Any, rank: int | None) -> Penalty:
+    matrix = symmetric_matrix(structure, "structure")
+    if rank is not None and whole_number(rank, "rank") > matrix.shape[0]:
+        raise ValueError(f"rank must be at most {matrix.shape[0]}; got {rank}")
+    return root_penalty(*roots.structure_root(matrix, rank))

@@ -1,0 +1,149 @@
+"""Gaussian Markov random fields on grids and graphs."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from hiergibbs.operators import GridDifferences, SideBySide
+from hiergibbs.operators.blocks import Zeros
+from hiergibbs.operators.differences import BOUNDARIES
+from hiergibbs.operators.grids import Shape, as_shape, stack_lines, unit_ramp
+from hiergibbs.operators.inputs import symmetric_matrix
+from hiergibbs.priors import roots
+from hiergibbs.priors.base import Domain, Penalty, Prior, no_null_space
+from hiergibbs.priors.gaussian import root_penalty
+from hiergibbs.validation import Array, one_of
+
+
+class GMRF(Prior):
+    """A smoothness prior on a grid: p(x | δ) ∝ δ^(r/2) exp(-δ/2 · (x - mean)ᵀ L (x - mean)).
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+    order : {0, 1, 2}
+        0 penalises values, 1 slopes and 2 curvature, all at unit spacing.
+    boundary : {None, "zero", "periodic", "reflect", "free"}
+        With "zero", "periodic" or "reflect", L is that grid Laplacian to the power `order`.
+        "free" takes interior differences only; order 2 is then the thin plate Σᵢⱼ‖DᵢDⱼx‖².
+        None follows a `Convolution`, and is otherwise "free".
+    mean : float or array_like
+    precision : float or hyperprior, optional
+        δ. The default is a half-Cauchy on δ^-½ whose scale follows the data.
+    nonnegative : bool
+        Restrict the prior to x ≥ 0.
+    """
+
+    shape: Shape
+    is_grid = True
+    _graph_penalty: Penalty | None = None
+
+    def __init__(
+        self,
+        shape: int | Sequence[int],
+        order: int = 1,
+        boundary: str | None = None,
+        mean: Any = 0.0,
+        precision: Any = None,
+        *,
+        nonnegative: bool = False,
+    ) -> None:
+        super().__init__(mean, precision, nonnegative)
+        self.shape = as_shape(shape)
+        self.order = int(one_of(order, "order", (0, 1, 2)))
+        self.boundary = one_of(boundary, "boundary", (None, *BOUNDARIES))
+
+    @classmethod
+    def from_graph(cls, adjacency: Any, order: int = 1, **options: Any) -> Self:
+        """Return the field whose L is a graph's Laplacian to the power `order`.
+
+        Parameters
+        ----------
+        adjacency : array_like or sparse matrix
+            Symmetric, with a weight of zero or more for each pair of nodes.
+        order : {0, 1, 2}
+        **options
+            `mean`, `precision` and `nonnegative`, as for a grid.
+        """
+        edges = sparse.csr_array(symmetric_matrix(adjacency, "adjacency"))
+        if (edges.data < 0).any():
+            raise ValueError(f"adjacency must have no negative weight; got {edges.data.min():g}")
+        prior = cls(edges.shape[0], order=order, **options)
+        if prior.boundary is not None:
+            raise ValueError("a graph has no boundary; leave that argument out")
+        if order == 0:
+            return prior.replace(is_grid=False)
+        root = roots.incidence(edges)
+        if root.shape[0] == 0:
+            raise ValueError("adjacency must have at least one edge between two nodes; got none")
+        root = root if order == 1 else sparse.csr_array(root.T @ root)
+        penalty = root_penalty(root, roots.component_indicators(edges))
+        return prior.replace(is_grid=False, _graph_penalty=penalty)
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self.shape}, order={self.order}, "
+            f"boundary={self.boundary!r}, precision={self.precision!r})"
+        )
+
+    def extends_past_frame(self) -> bool:
+        return self.is_grid and self.boundary is None
+
+    def penalty(self, domain: Domain) -> Penalty:
+        if self._graph_penalty is not None:
+            return self._graph_penalty
+        if self.boundary is not None or domain.convolution is None:
+            return _grid_penalty(domain.shape, self.order, self.boundary or "free")
+        if not domain.is_open:
+            return _grid_penalty(domain.shape, self.order, domain.convolution.boundary)
+        if len(domain.shape) == 1 or self.mixing is not None or self.nonnegative:
+            return _grid_penalty(domain.shape, self.order, "free")
+        periodic = _grid_penalty(domain.shape, self.order, "periodic")
+        # A periodic field ties opposite edges together, so the slope across the frame is left free.
+        axes = tuple(axis for axis, n in enumerate(domain.frame_shape) if n > 1)
+        return _with_ramps(periodic, axes) if self.order else periodic
+
+
+def _grid_penalty(shape: Shape, order: int, boundary: str) -> Penalty:
+    matrix = GridDifferences(shape, order, boundary)
+    size = math.prod(shape)
+    null_space: Array = np.broadcast_to(size**-0.5, (size, 1))
+    if order == 0 or boundary == "zero":
+        null_space = no_null_space(size)
+    elif matrix.is_thin_plate:
+        ramps = {axis: unit_ramp(shape, axis) for axis, n in enumerate(shape) if n > 1}
+        null_space = np.hstack([null_space, stack_lines(ramps, shape)])
+    rank = size - null_space.shape[1]
+    if rank == 0:
+        raise ValueError(
+            f"a grid of shape {shape} is too small for differences of order {order} with a "
+            f"{boundary} boundary; use a lower order, or Flat()"
+        )
+    log_determinant = partial(_log_pseudo_determinant, matrix, null_space)
+    return Penalty(matrix, rank, null_space, matrix.trace(), log_determinant)
+
+
+def _with_ramps(field: Penalty, axes: tuple[int, ...]) -> Penalty:
+    assert field.matrix is not None
+    rows, size = field.matrix.shape
+    null_space = np.zeros((size + len(axes), 1 + len(axes)), order="F")
+    null_space[:size, 0] = size**-0.5
+    null_space[size:, 1:] = np.eye(len(axes))
+    matrix = SideBySide(field.matrix, Zeros(rows, len(axes)))
+    return Penalty(
+        matrix, field.rank, null_space, field.trace, field.log_pseudo_determinant, ramp_axes=axes
+    )
+
+
+def _log_pseudo_determinant(matrix: GridDifferences, null_space: Array) -> float:
+    size = matrix.shape[1]
+    if matrix.is_thin_plate and size in matrix.grid_shape:
+        return math.log(size**2 * (size**2 - 1) / 12)
+    if matrix.is_thin_plate:
+        return roots.log_pseudo_determinant(matrix, null_space)
+    eigenvalues = matrix.eigenvalues().ravel()
+    return float(np.log(eigenvalues[null_space.shape[1] :]).sum())
