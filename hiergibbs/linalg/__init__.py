@@ -1,0 +1,1 @@
+"""Sparse Cholesky factorisation in Numba kernels on plain arrays."""

@@ -1,0 +1,160 @@
+"""Q = Σₖ θₖ Bₖᵀ diag(wₖ) Bₖ and its right-hand side, written straight into a layout."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from hiergibbs.linalg.compiling import inner_kernel, kernel
+from hiergibbs.linalg.layout import Indices, Layout, aligned_zeros, inverse_permutation, locate
+from hiergibbs.linalg.supernodal import panel_at, tallest
+from hiergibbs.validation import Array
+
+
+class Rows(NamedTuple):
+    """The matrices of all terms, stacked by rows, with columns in a layout's order."""
+
+    term_start: Indices  # term k has the rows from term_start[k] to term_start[k + 1]
+    start: Indices
+    columns: NDArray[np.uint32]  # ascending within each row
+    entries: Array
+
+
+class Grams(NamedTuple):
+    """Each term's Bᵀ diag(w) B. A term without `positions` covers the whole layout."""
+
+    start: Indices
+    values: Array
+    position_start: Indices
+    positions: Indices
+
+
+def stack_rows(stacked: sparse.csr_array, term_start: Indices, order: Indices) -> Rows:
+    """Permute the columns of a matrix without duplicate entries, which is overwritten."""
+    stacked.indices = inverse_permutation(order).astype(stacked.indices.dtype)[stacked.indices]
+    stacked.has_sorted_indices = False
+    if (np.diff(order) < 0).any():
+        stacked.sort_indices()
+    columns = stacked.indices.astype(np.int32, copy=False).view(np.uint32)
+    return Rows(term_start, stacked.indptr.astype(np.int64), columns, stacked.data)
+
+
+def store_grams(grams: Sequence[Array]) -> Grams:
+    """Pack matrices given in a layout, the sparse ones by their nonzero entries."""
+    is_full = [4 * np.count_nonzero(gram) > len(gram) for gram in grams]
+    positions = [
+        np.empty(0, np.int64) if full else np.flatnonzero(gram)
+        for gram, full in zip(grams, is_full, strict=True)
+    ]
+    kept = [g if full else g[at] for g, at, full in zip(grams, positions, is_full, strict=True)]
+    start, position_start = (np.cumsum([0, *map(len, parts)]) for parts in (kept, positions))
+    values = np.concatenate(kept, out=aligned_zeros(start[-1]))
+    return Grams(start, values, position_start, np.concatenate(positions))
+
+
+def add_dense(layout: Layout, matrix: Array, values: Array) -> None:
+    """Add a symmetric matrix in the layout's order, which is zero outside its pattern."""
+    for panel, height in enumerate(layout.height):
+        block = values[layout.start[panel] : layout.start[panel + 1]].reshape(-1, height)
+        rows = layout.rows[layout.row_start[panel] :][:height]
+        block += matrix[layout.first[panel] : layout.first[panel + 1], rows]
+
+
+@inner_kernel
+def _add_scaled(target: Array, scale: float, source: Array) -> None:
+    for i in range(len(source)):
+        target[i] += scale * source[i]
+
+
+@kernel
+def assemble(layout: Layout, grams: Grams, precisions: Array, values: Array) -> None:
+    """Write Σₖ θₖ Bₖᵀ diag(wₖ) Bₖ into `values`; a precision of zero leaves its term out."""
+    written = False
+    for term in range(len(precisions)):
+        gram, precision = grams.values[grams.start[term] : grams.start[term + 1]], precisions[term]
+        if len(gram) == len(values) and precision != 0:
+            if written:
+                _add_scaled(values, precision, gram)
+            else:
+                for i in range(len(values)):
+                    values[i] = precision * gram[i]
+            written = True
+    if not written:
+        for i in range(len(values)):
+            values[i] = 0.0
+    for term in range(len(precisions)):
+        gram, precision = grams.values[grams.start[term] : grams.start[term + 1]], precisions[term]
+        positions = grams.positions[grams.position_start[term] : grams.position_start[term + 1]]
+        for i in range(len(positions) if precision != 0 else 0):
+            values[np.uint64(positions[i])] += precision * gram[i]
+    first, _, start, rows = panel_at(layout, len(layout.height) - 1)
+    for padding in range(len(layout.order) - first, len(layout.panel_of) - first):
+        values[start + padding * (len(rows) + 1)] = 1.0
+
+
+@kernel
+def add_gram(layout: Layout, rows: Rows, term: int, weights: Array, values: Array) -> None:
+    """Add one term's Bᵀ diag(weights) B to `values`."""
+    room = tallest(layout)
+    wanted, places = np.empty(room, np.int64), np.empty(room, np.int64)
+    first, heights, starts, panel_of = layout.first, layout.height, layout.start, layout.panel_of
+    for index in range(len(weights)):
+        row, weight = rows.term_start[term] + index, weights[index]
+        top, end = rows.start[row], rows.start[row + 1]
+        while weight != 0 and top < end:
+            panel, count = panel_of[rows.columns[top]], end - top
+            start, height = starts[panel], heights[panel]
+            if layout.banded:
+                for i in range(count):
+                    places[i] = rows.columns[top + i] - first[panel]
+            else:
+                for i in range(count):
+                    wanted[i] = rows.columns[top + i]
+                listed = layout.row_start[panel]
+                locate(wanted[:count], layout.rows[listed : listed + height], places)
+            in_run = count > 8 and places[count - 1] - places[0] == count - 1
+            j = 0
+            while j < count and places[j] < first[panel + 1] - first[panel]:
+                scale, column = weight * rows.entries[top + j], start + places[j] * height
+                source, target = np.uint64(top), np.uint64(column + places[0])
+                if in_run:
+                    for i in range(np.uint64(j), np.uint64(count)):
+                        values[target + i] += scale * rows.entries[source + i]
+                else:
+                    for i in range(np.uint64(j), np.uint64(count)):
+                        values[np.uint64(column + places[i])] += scale * rows.entries[source + i]
+                j += 1
+            top += j
+
+
+@kernel
+def multiply(rows: Rows, term: int, x: Array, out: Array) -> None:
+    """Write one term's Bx into `out`."""
+    columns, entries = rows.columns, rows.entries
+    starts = rows.start[rows.term_start[term] :]
+    for row in range(len(out)):
+        top, count = np.uint64(starts[row]), starts[row + 1] - starts[row]
+        total = 0.0
+        if count > 8 and columns[starts[row + 1] - 1] - columns[top] == count - 1:
+            left = np.uint64(columns[top])
+            for i in range(np.uint64(count)):
+                total += entries[top + i] * x[left + i]
+        else:
+            i, end = top, top + np.uint64(count)
+            while i < end:
+                total += entries[i] * x[columns[i]]
+                i += np.uint64(1)
+        out[row] = total
+
+
+@kernel
+def add_transposed(rows: Rows, term: int, y: Array, out: Array) -> None:
+    """Add one term's Bᵀy to `out`."""
+    columns, entries = rows.columns, rows.entries
+    starts = rows.start[rows.term_start[term] :]
+    for row in range(len(y)):
+        value = y[row]
+        for i in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            out[columns[i]] += entries[i] * value

@@ -1,0 +1,135 @@
+"""The Cholesky factor of BᵀB by multifrontal QR of B, which does not square the conditioning."""
+
+import numpy as np
+
+from hiergibbs.linalg.assembly import Rows
+from hiergibbs.linalg.blas import gemqrt, geqrt
+from hiergibbs.linalg.compiling import inner_kernel, kernel
+from hiergibbs.linalg.layout import Indices, Layout
+from hiergibbs.linalg.supernodal import panel_at, tallest
+from hiergibbs.validation import Array
+
+_BLOCK = 32
+# A front with at most this many columns is reduced faster without LAPACK.
+_SMALL_FRONT = 96
+
+
+def factorize_rows(layout: Layout, rows: Rows, scales: Array, values: Array) -> None:
+    """Write the factor L of Bᵀ diag(scales)² B into `values`; a singular one has a zero pivot."""
+    used = np.flatnonzero((scales != 0) & (np.diff(rows.start) > 0))
+    panels = layout.panel_of[rows.columns[rows.start[used]]]
+    ends = np.cumsum(np.bincount(panels + 1, minlength=len(layout.first)))
+    _reduce_fronts(layout, rows, scales, used[np.argsort(panels, kind="stable")], ends, values)
+
+
+@inner_kernel
+def _reflect_blocks(front: Array, stairs: Indices) -> None:
+    """Make a front triangular, by blocks of reflections on a column-major copy."""
+    count, height = front.shape
+    turned = np.empty((height, count))
+    for i in range(count):
+        for j in range(height):
+            turned[j, i] = front[i, j]
+    triangle, work = (np.empty(_BLOCK**2), 0), (np.empty(_BLOCK * height), 0)
+    for j in range(0, min(count, height), _BLOCK):
+        width = min(_BLOCK, min(count, height) - j)
+        active = max(stairs[j + width - 1], j + width) - j
+        block, rest = (turned, j * count + j), (turned, (j + width) * count + j)
+        geqrt(active, width, width, block, count, triangle, _BLOCK, work)
+        gemqrt(
+            "L", "T", active, height - j - width, width, width, block, count, triangle, _BLOCK,
+            rest, count, work,
+        )  # fmt: skip
+    for i in range(min(count, height)):
+        for j in range(i, height):
+            front[i, j] = turned[j, i]
+
+
+@inner_kernel
+def _reflect_columns(front: Array, stairs: Indices, work: Array) -> None:
+    """Make a front triangular, by one Householder reflection for each column."""
+    count, height = front.shape
+    for j in range(min(count, height)):
+        squares = 0.0
+        for i in range(j + 1, stairs[j]):
+            squares += front[i, j] ** 2
+        if squares == 0:
+            continue
+        pivot = -np.copysign(np.sqrt(squares + front[j, j] ** 2), front[j, j])
+        front[j, j] -= pivot
+        scale, left, right = 1 / (pivot * front[j, j]), np.uint64(j + 1), np.uint64(height)
+        for k in range(left, right):
+            work[k] = 0.0
+        for i in range(j, stairs[j]):
+            entry = front[i, j]
+            for k in range(left, right):
+                work[k] += entry * front[i, k]
+        for i in range(j, stairs[j]):
+            entry = scale * front[i, j]
+            for k in range(left, right):
+                front[i, k] += entry * work[k]
+        front[j, j] = pivot
+
+
+@kernel
+def _reduce_fronts(
+    layout: Layout, rows: Rows, scales: Array, members: Indices, ends: Indices, values: Array
+) -> None:
+    """Stack each panel's own rows with what its children left, and make the stack triangular.
+
+    Rows are sorted by their first column, so that reflections skip the zeros under the stairs.
+    """
+    panels, room, nothing = len(layout.height), tallest(layout), np.empty((0, 0))
+    remainders = [nothing] * panels
+    child, sibling = np.empty(panels, np.int64), np.empty(panels, np.int64)
+    place, stairs = np.empty(len(layout.panel_of), np.int64), np.empty(room + 1, np.int64)
+    work = np.empty(room)
+    for panel in range(panels):
+        child[panel] = -1
+    for panel in range(panels):
+        first, width, start, columns = panel_at(layout, panel)
+        height, own = len(columns), members[ends[panel] : ends[panel + 1]]
+        for j in range(height):
+            place[columns[j]], stairs[j], stairs[j + 1] = j, 0, 0
+        for row in own:
+            stairs[place[rows.columns[rows.start[row]]] + 1] += 1
+        other = child[panel]
+        while other >= 0:
+            _, span, _, passed = panel_at(layout, other)
+            for i in range(span, len(remainders[other])):
+                stairs[place[passed[i]] + 1] += 1
+            other = sibling[other]
+        for j in range(height):
+            stairs[j + 1] += stairs[j]
+
+        front = np.zeros((max(stairs[height], width), height))
+        for row in own:
+            lead = place[rows.columns[rows.start[row]]]
+            for entry in range(rows.start[row], rows.start[row + 1]):
+                front[stairs[lead], place[rows.columns[entry]]] = scales[row] * rows.entries[entry]
+            stairs[lead] += 1
+        other = child[panel]
+        while other >= 0:
+            _, span, _, passed = panel_at(layout, other)
+            remainder, remainders[other] = remainders[other], nothing
+            for i in range(span, len(remainder)):
+                lead = place[passed[i]]
+                for j in range(i, len(passed)):
+                    front[stairs[lead], place[passed[j]]] = remainder[i, j]
+                stairs[lead] += 1
+            other = sibling[other]
+
+        if height <= _SMALL_FRONT:
+            _reflect_columns(front, stairs, work)
+        else:
+            _reflect_blocks(front, stairs)
+        for i in range(width):
+            sign = np.copysign(1.0, front[i, i])
+            for j in range(height):
+                values[start + i * height + j] = sign * front[i, j] if j >= i else 0.0
+            if first + i >= len(layout.order):
+                values[start + i * height + i] = 1.0
+        if height > width:
+            parent = layout.panel_of[columns[width]]
+            remainders[panel] = front[: min(len(front), height)]
+            sibling[panel], child[parent] = child[parent], panel

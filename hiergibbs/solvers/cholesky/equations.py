@@ -1,0 +1,166 @@
+"""The normal equations of a system: everything that does not depend on its targets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from hiergibbs.linalg import assembly, factor
+from hiergibbs.linalg.layout import Layout, aligned_zeros, inverse_permutation
+from hiergibbs.linalg.ordering import Ordering, choose_ordering
+from hiergibbs.linalg.orthogonal import factorize_rows
+from hiergibbs.linalg.rounding import EPSILON, magnification, read_diagonal
+from hiergibbs.solvers.cholesky.pricing import check_memory
+from hiergibbs.solvers.cholesky.structure import find_grid, stacked_matrix
+from hiergibbs.system import System
+from hiergibbs.validation import Array
+
+# The largest accepted bound on the error of log det Q, and on the relative error of a variance.
+ROUNDING_LIMIT = 1e-4
+
+LocalWeights = Sequence[Array | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """Q = LLᵀ. Vectors are in the layout's order."""
+
+    layout: Layout
+    values: Array
+    diagonal: Array  # of Q
+    magnification: float  # Σᵢ Qᵢᵢ (Q⁻¹)ᵢᵢ
+    rounding: float  # the bound that is held below `ROUNDING_LIMIT`
+
+    def forward(self, x: Array) -> Array:
+        """Overwrite x by L⁻¹x."""
+        factor.forward(self.layout, self.values, x)
+        return x
+
+    def backward(self, x: Array) -> Array:
+        """Overwrite x by L⁻ᵀx."""
+        factor.backward(self.layout, self.values, x)
+        return x
+
+    def log_determinant(self) -> float:
+        """Return log det Q."""
+        return float(factor.log_determinant(self.layout, self.values))
+
+
+class NormalEquations:
+    """Q = Σₖ θₖ Bₖᵀ diag(wₖ) Bₖ on one pattern, analysed once."""
+
+    def __init__(self, system: System, ordering: Ordering | None = None) -> None:
+        stacked = stacked_matrix(system)
+        ordering = ordering or choose_ordering(stacked, find_grid(system))
+        check_memory(ordering.cost.entries, stacked.nnz, "about")
+        self.cost, self.layout = ordering.cost, ordering.layout()
+        self.position = inverse_permutation(self.layout.order)  # of each unknown in the layout
+        self.padded_size = len(self.layout.panel_of)
+        self.weights = [np.array(term.weights, float) for term in system.terms]
+        term_start = np.cumsum([0, *map(len, self.weights)])
+        self.rows = assembly.stack_rows(stacked, term_start, self.layout.order)
+        # BLAS does a dense product many times faster for each multiplication.
+        self._is_dense = [
+            20 * np.square(np.diff(self.rows.start[top : end + 1]), dtype=float).sum()
+            > (end - top + 100.0) * system.size**2 + 2e6
+            for top, end in pairwise(term_start)
+        ]
+        self.grams = assembly.store_grams(
+            [self._add_gram(k, w, self.new_values()) for k, w in enumerate(self.weights)]
+        )
+
+    def new_values(self) -> Array:
+        """Return room for Q or its factor."""
+        return aligned_zeros(self.layout.start[-1])
+
+    def matrix(self, term: int) -> sparse.csr_array:
+        """Return a term's B in the layout's order."""
+        rows = self.rows
+        start = rows.start[rows.term_start[term] : rows.term_start[term + 1] + 1]
+        span = slice(start[0], start[-1])
+        return sparse.csr_array(
+            (rows.entries[span], rows.columns[span].view(np.int32), start - start[0]),
+            (len(start) - 1, self.padded_size),
+        )
+
+    def multiply(self, term: int, x: Array) -> Array:
+        """Return a term's Bx."""
+        image = np.empty(len(self.weights[term]))
+        assembly.multiply(self.rows, term, x, image)
+        return image
+
+    def adjoint(self, term: int, y: Array) -> Array:
+        """Return a term's Bᵀy."""
+        image = np.zeros(self.padded_size)
+        assembly.add_transposed(self.rows, term, y, image)
+        return image
+
+    def permuted(self, z: Array) -> Array:
+        """Return z in the layout's order."""
+        x = np.zeros((self.padded_size, *z.shape[1:]))
+        x[self.position] = z
+        return x
+
+    def row_weights(self, precisions: Array, local: LocalWeights | None = None) -> list[Array]:
+        """Return θₖwₖ for each term, times its local weights."""
+        parts = zip(precisions, self.weights, local or [None] * len(precisions), strict=True)
+        return [θ * w if extra is None else θ * w * extra for θ, w, extra in parts]
+
+    def factorize(self, precisions: Array, local: LocalWeights | None = None) -> Factor | None:
+        """Factorise Q, by QR of the rows if forming Q loses too much; None if that does too."""
+        layout, values, diagonal = self.layout, self.new_values(), np.empty(self.padded_size)
+        varied = [k for k, extra in enumerate(local or ()) if extra is not None]
+        fixed = np.array(precisions, float)
+        fixed[varied] = 0
+        assembly.assemble(layout, self.grams, fixed, values)
+        if varied:
+            weights = self.row_weights(precisions, local)
+            for term in varied:
+                self._add_gram(term, weights[term], values)
+        read_diagonal(layout, values, diagonal)
+        if factor.factorize(layout, values):
+            κ = magnification(layout, values, diagonal)
+            if EPSILON * κ < ROUNDING_LIMIT:
+                return Factor(layout, values, diagonal, κ, EPSILON * κ)
+        if not np.isfinite(diagonal).all():
+            return None
+        scales = np.sqrt(np.concatenate(self.row_weights(precisions, local)))
+        factorize_rows(layout, self.rows, scales, values)
+        κ = magnification(layout, values, diagonal)
+        rounding = EPSILON * np.sqrt(κ)
+        return Factor(layout, values, diagonal, κ, rounding) if rounding < ROUNDING_LIMIT else None
+
+    def minimize(
+        self, factor: Factor, weights: list[Array], targets: Sequence[Array], x: Array
+    ) -> tuple[Array, float, float]:
+        """Refine x towards the minimum of Σₖ Σᵢ wᵢ (Bₖx - tₖ)ᵢ²; return it, the minimum and its error.
+
+        The residuals come from the rows, so the minimum is found without forming Q and without
+        cancellation. A Newton step lowers the sum by the squared length of L⁻¹·gradient.
+        """
+        previous = np.inf
+        while True:
+            total, gradient = 0.0, np.zeros(self.padded_size)
+            for term, (weight, target) in enumerate(zip(weights, targets, strict=True)):
+                residual = target - self.multiply(term, x)
+                weighted = weight * residual
+                total += float(weighted @ residual)
+                assembly.add_transposed(self.rows, term, weighted, gradient)
+            step = factor.forward(gradient)
+            decrease = float(step @ step)
+            x = x + factor.backward(step)
+            error = factor.rounding * decrease
+            if error <= 1e-18 * total or not decrease < previous / 16:
+                return x, total - decrease, error
+            previous = decrease
+
+    def _add_gram(self, term: int, weights: Array, values: Array) -> Array:
+        if self._is_dense[term]:
+            scaled = self.matrix(term).toarray()
+            scaled *= np.sqrt(weights)[:, None]
+            assembly.add_dense(self.layout, scaled.T @ scaled, values)
+        else:
+            assembly.add_gram(self.layout, self.rows, term, weights, values)
+        return values

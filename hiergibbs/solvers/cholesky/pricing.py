@@ -1,0 +1,115 @@
+"""The price of the route: by formula where the pattern is regular, else by analysing it."""
+
+from functools import partial
+from math import prod
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from hiergibbs.errors import UnsupportedModelError
+from hiergibbs.linalg.cost import Cost, band_cost, cheapest, dense_cost, supernodal_cost
+from hiergibbs.linalg.dissection import Stencil
+from hiergibbs.operators.linear_map import LinearMap, stored_entries
+from hiergibbs.solvers.base import MEMORY_LIMIT, Plan, Solver
+from hiergibbs.solvers.cholesky.structure import find_grid, predict_stencil, stacked_matrix
+from hiergibbs.system import System
+
+if TYPE_CHECKING:
+    from hiergibbs.linalg.ordering import Ordering
+
+# For a scan and the panels under a narrow posterior.
+_FACTORISATIONS = 45
+
+
+def plan(system: System) -> Plan:
+    """Price the route, or refuse a model whose factor would not fit in memory."""
+    counts = [stored_entries(term.matrix) for term in system.terms]
+    if None in counts:
+        raise UnsupportedModelError(
+            "a LinearOperator does not show its entries; pass a matrix, or use solver='iterative'"
+        )
+    entries = [float(count or 0) for count in counts]
+    widths = [n / max(t.matrix.shape[0], 1) for n, t in zip(entries, system.terms, strict=True)]
+    products = [n * width for n, width in zip(entries, widths, strict=True)]
+    ordering = None
+    stencil = predict_stencil(system)
+    if stencil and any(3 * r < side for r, side in zip(stencil.reach, stencil.shape, strict=True)):
+        cost = _stencil_cost(stencil, system.size - prod(stencil.shape))
+    elif (stencil and not any(_is_sparse(term.matrix) for term in system.terms)) or max(widths) > system.size / 2 or (stencil and sum(products) > system.size**2):
+        cost = dense_cost(system.size)
+    else:
+        # The widest rows alone fill a triangle.
+        check_memory(max(widths) ** 2 / 2, sum(entries), "at least")
+        # Numba is loaded only when the route may be used.
+        from hiergibbs.linalg.ordering import choose_ordering
+
+        ordering = choose_ordering(stacked_matrix(system), find_grid(system))
+        cost = ordering.cost
+    check_memory(cost.entries, sum(entries), "about")
+
+    size, stored = system.size, sum(entries)
+    gram = sum(
+        min(4e-10 * product, 2e-11 * term.matrix.shape[0] * size**2 + 1e-8 * size**2)
+        for product, term in zip(products, system.terms, strict=True)
+    )
+    setup = 1e-3 + 3e-8 * stored + gram + 5e-9 * cost.entries
+    build = partial(_build, system, ordering)
+    if not system.has_one_ratio:
+        return Plan(build, setup, sweep_seconds(system, cost))
+    point = cost.factor_seconds + 8 * cost.solve_seconds + 3e-9 * stored + 3e-4
+    return Plan(
+        build, setup, sweep_seconds(system, cost), draw_seconds(size, cost), _FACTORISATIONS * point
+    )
+
+
+def sweep_seconds(system: System, cost: Cost) -> float:
+    """Estimate one `conditional` and one draw from it."""
+    seconds = 3e-5 + cost.factor_seconds + 4 * cost.solve_seconds + 1.5e-8 * system.size
+    for term in system.terms:
+        if term.mixing is not None:
+            stored = stored_entries(term.matrix) or 0
+            seconds += 4e-10 * stored**2 / max(term.matrix.shape[0], 1) + 5e-9 * stored
+    return seconds
+
+
+def draw_seconds(size: int, cost: Cost) -> float:
+    """Estimate one draw of a block. The ratio spreads more when there are few unknowns."""
+    degree = 2 + 30 / np.sqrt(size + 30)
+    return float(1e-6 + (2 * degree + 1) * (cost.block_seconds + 7e-10 * size) + 8e-9 * size)
+
+
+def check_memory(factor_entries: float, matrix_entries: float, qualifier: str) -> None:
+    """Refuse a model that needs too much memory for its Gram matrices, two factors and its rows."""
+    needed = 4 * 8 * factor_entries + 2 * 12 * matrix_entries
+    if needed > MEMORY_LIMIT:
+        raise UnsupportedModelError(
+            f"the Cholesky factor would hold {qualifier} {factor_entries:.2g} entries, and the "
+            f"route would need {needed / 2**30:,.0f} GiB, above its limit of "
+            f"{MEMORY_LIMIT / 2**30:.0f} GiB; use solver='embedded' for a convolution, "
+            "or else solver='iterative'"
+        )
+
+
+def _is_sparse(matrix: LinearMap) -> bool:
+    """Whether a few long rows may have stretched the stencil of an otherwise thin matrix."""
+    return sparse.issparse(matrix) or any(map(_is_sparse, getattr(matrix, "blocks", ())))
+
+
+def _stencil_cost(stencil: Stencil, border: int) -> Cost:
+    size, bandwidth = prod(stencil.shape), stencil.bandwidth()
+    if max(stencil.shape) < size:
+        count, width, below = np.transpose(stencil.fronts())
+        costs = [supernodal_cost(width, below + border, count)]
+    else:
+        width = 12 + bandwidth / 4
+        costs = [supernodal_cost(width, bandwidth + border, size / width)] if border else []
+    if not border:
+        costs.append(band_cost(8 + 8 * -(-bandwidth // 8), size / 8))
+    return min(costs, key=cheapest)
+
+
+def _build(system: System, ordering: "Ordering | None") -> Solver:
+    from hiergibbs.solvers.cholesky.solver import CholeskySolver
+
+    return CholeskySolver(system, ordering)
