@@ -93,7 +93,7 @@ class Convolution(StructuredOperator):
         psf = _checked_psf(self.family.at(values), self.frame_shape)
         if psf.shape != self.psf.shape:
             raise ValueError(
-                f"a Parametric psf must keep its shape {self.psf.shape}; got {psf.shape} at {values}"
+                f"the psf must keep its shape {self.psf.shape}; got {psf.shape} at {values}"
             )
         return self.with_psf(psf)
 
