@@ -1,4 +1,4 @@
-"""The two moves of a plain sweep: z given the precisions, and each precision given z."""
+"""The moves of a plain sweep: z, the local weights and the precisions, each given the others."""
 
 from dataclasses import dataclass
 
@@ -6,32 +6,69 @@ import numpy as np
 
 from hiergibbs.hyperpriors.base import Hyperprior
 from hiergibbs.samplers.base import State
+from hiergibbs.samplers.gibbs.floor import within_floor
 from hiergibbs.solvers.base import Solver
-from hiergibbs.system import System
+from hiergibbs.system import System, Term
+from hiergibbs.validation import Array
+
+
+def local_weights(system: System, state: State) -> list[Array | None]:
+    """Return each term's local weights, or None for a Gaussian term."""
+    return [state.get(f"{term.name}_weights") for term in system.terms]
+
+
+def squared_residuals(term: Term, z: Array) -> Array:
+    """Return wᵢ (Bz - t)ᵢ² for each row, before any local weights."""
+    return term.weights * np.square(term.matrix @ z - term.target)
+
+
+def weighted_sum(squares: Array, weights: Array | None) -> float:
+    """Return a term's energy from its squared residuals and its local weights."""
+    return float(squares.sum() if weights is None else squares @ weights)
+
+
+def largest_weights(weights: list[Array | None]) -> Array:
+    """Return the largest local weight of each term."""
+    return np.array([1.0 if local is None else local.max() for local in weights])
 
 
 @dataclass(frozen=True)
 class DrawField:
-    """Draw z ~ N(Q⁻¹b, Q⁻¹) at the current precisions."""
+    """Draw z ~ N(Q⁻¹b, Q⁻¹) at the current precisions and local weights."""
 
     solver: Solver
 
     def __call__(self, state: State, rng: np.random.Generator) -> dict[str, float]:
-        state["z"] = self.solver.conditional(state["precisions"]).draw(rng)
+        system = self.solver.system
+        weights = None if system.is_gaussian else local_weights(system, state)
+        state["z"] = self.solver.conditional(state["precisions"], weights).draw(rng)
         return {}
 
 
 @dataclass(frozen=True)
-class DrawPrecisions:
-    """Move each unknown θ under p(θ) · θ^(rank/2) · exp(-θ · energy/2)."""
+class DrawScales:
+    """Given z, move each term's local weights and then its precision."""
 
     system: System
+    ceilings: Array
 
     def __call__(self, state: State, rng: np.random.Generator) -> dict[str, float]:
         precisions = state["precisions"].copy()
+        weights = local_weights(self.system, state)
         for k, term in enumerate(self.system.terms):
+            old = weights[k]
+            if old is None and not isinstance(term.precision, Hyperprior):
+                continue
+            squares = squared_residuals(term, state["z"])
+            if term.mixing is not None and old is not None:
+                new = term.mixing.draw_weights(np.sqrt(precisions[k] * squares), old, rng)
+                new = np.where(precisions[k] * new <= self.ceilings[k] * precisions[0], new, old)
+                weights[k] = state[f"{term.name}_weights"] = new
             if isinstance(term.precision, Hyperprior):
-                energy = term.energy(state["z"])
-                precisions[k] = term.precision.update(precisions[k], term.rank, energy, rng)
+                proposal = precisions.copy()
+                energy = weighted_sum(squares, weights[k])
+                proposal[k] = term.precision.update(precisions[k], term.rank, energy, rng)
+                if within_floor(proposal, largest_weights(weights), self.ceilings):
+                    precisions = proposal
         state["precisions"] = precisions
         return {}

@@ -1,0 +1,71 @@
+"""The steps, the start and the run lengths that suit each kind of system."""
+
+import math
+
+from hiergibbs.samplers.base import Sampler, Step
+from hiergibbs.samplers.gibbs.collapsed import CollapsedMove, moving_terms
+from hiergibbs.samplers.gibbs.floor import ceilings
+from hiergibbs.samplers.gibbs.nonnegative import Bounce
+from hiergibbs.samplers.gibbs.start import Dispersed, Start, central_precisions, scan
+from hiergibbs.samplers.gibbs.steps import DrawField, DrawScales
+from hiergibbs.samplers.gibbs.stretch import Stretch
+from hiergibbs.samplers.gibbs.sweep import GibbsSampler, heavy_tailed
+from hiergibbs.solvers.base import RatioSolver, Solver, block_size
+
+_WARMUP_DRAWS = 250
+_TUNING_SWEEPS = 500
+# Cheap sweeps of a non-Gaussian system are repeated within a draw, up to this time and count.
+_DRAW_SECONDS = 0.02
+_MOST_REPEATS = 10
+# Past this the steps' overhead does not show, and they can use BLAS for dense weighted terms.
+_SLOWEST_FUSED_SECONDS = 0.01
+
+
+def gibbs_sampler(solver: Solver) -> Sampler:
+    """Return the Gibbs sampler of `solver.system`."""
+    system = solver.system
+    bounds = ceilings(system)
+    factorises = solver.name not in ("iterative", "embedded")
+    plain: list[Step] = [DrawField(solver), DrawScales(system, bounds)]
+    steps, seconds, enter = list(plain), solver.sweep_seconds, None
+
+    if system.nonnegative is not None:
+        steps[0] = bounce = Bounce(system)
+        seconds, enter = bounce.sweep_seconds, bounce.enter
+        steps += [
+            Stretch(system, k, bounce.walls, bounds)
+            for k, term in enumerate(system.terms)
+            if not term.is_data and term.name in system.hyperpriors
+        ]
+    elif not system.is_gaussian and factorises and len(moving_terms(system)):
+        steps[0] = CollapsedMove(solver, bounds)
+        seconds *= 2
+
+    repeats, warmup = 1, _WARMUP_DRAWS
+    if not system.is_gaussian:
+        repeats = min(max(int(_DRAW_SECONDS / seconds), 1), _MOST_REPEATS)
+        warmup = math.ceil(_TUNING_SWEEPS / repeats)
+    settling = plain if factorises and heavy_tailed(system) else []
+    start = Start(solver, _dispersed(solver, factorises), _TUNING_SWEEPS, settling, enter)
+    size = block_size(repeats * seconds, system.size)
+    stepwise = GibbsSampler(system, solver.name, steps, start, size, warmup, repeats)
+    if solver.name == "cholesky" and (system.is_gaussian or seconds < _SLOWEST_FUSED_SECONDS):
+        # Imported here, so that the other routes do not load this route's kernels.
+        from hiergibbs.samplers.gibbs.fused import CholeskySolver, FusedSampler, can_fuse
+
+        if isinstance(solver, CholeskySolver) and can_fuse(system):
+            return FusedSampler(solver, stepwise, bounds)
+    return stepwise
+
+
+def _dispersed(solver: Solver, factorises: bool) -> Dispersed:
+    system = solver.system
+    if not system.hyperpriors and system.is_gaussian:
+        return Dispersed.about(system, central_precisions(system))
+    if isinstance(solver, RatioSolver) and system.has_one_ratio:
+        return Dispersed.from_marginal(solver)
+    if factorises:
+        return Dispersed.about(system, scan(solver, [None] * len(system.terms)))
+    if hasattr(solver, "likely_precisions"):
+        return Dispersed.about(system, solver.likely_precisions)
+    return Dispersed.about(system, central_precisions(system))
