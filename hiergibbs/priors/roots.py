@@ -75,7 +75,7 @@ def structure_root(structure: Matrix, rank: int | None) -> tuple[Matrix, Matrix]
         if as_graph is not None and rank in (None, size - as_graph[1].shape[1]):
             return as_graph
     null_space = _null_space(structure, rank)
-    pinned, kept = _pins(null_space)
+    pinned, kept = pins(null_space)
     factor = _Factor.of(structure[np.ix_(kept, kept)])
     if not len(pinned):
         return factor.root, null_space
@@ -93,7 +93,7 @@ def structure_root(structure: Matrix, rank: int | None) -> tuple[Matrix, Matrix]
 
 def log_pseudo_determinant(root: Any, null_space: Matrix) -> float:
     """Return log pdet(DᵀD), from the determinant with one unknown pinned per flat direction."""
-    pinned, kept = _pins(null_space)
+    pinned, kept = pins(null_space)
     structure = gram(explicit(root)[:, kept], np.ones(root.shape[0]))
     corner = null_space[pinned]
     if sparse.issparse(corner):
@@ -103,7 +103,7 @@ def log_pseudo_determinant(root: Any, null_space: Matrix) -> float:
     return _Factor.of(structure).log_determinant - 2 * float(log_corner)
 
 
-def _pins(null_space: Matrix) -> tuple[np.ndarray, np.ndarray]:
+def pins(null_space: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """Split the unknowns into a few that fix the flat directions, and the rest."""
     size, count = null_space.shape
     if count == 0:
