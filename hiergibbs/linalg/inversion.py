@@ -4,9 +4,16 @@ import numpy as np
 
 from hiergibbs.linalg.blas import gemm, potri, symm, trsm
 from hiergibbs.linalg.compiling import kernel
-from hiergibbs.linalg.layout import Layout, locate
+from hiergibbs.linalg.layout import Layout, diagonal_positions, locate
 from hiergibbs.linalg.supernodal import PANEL_WIDTH, panel_at, tallest
 from hiergibbs.validation import Array
+
+
+def inverse_diagonal(layout: Layout, values: Array) -> Array:
+    """Return the diagonal of Q⁻¹ from its factor, in the layout's order."""
+    inverse = values.copy()
+    invert_selected(layout, inverse)
+    return inverse[diagonal_positions(layout)]
 
 
 @kernel

@@ -51,11 +51,11 @@ def choose_ordering(pattern: sparse.csr_array, grid: Grid | None = None) -> Orde
     order = np.append(inner[reverse_cuthill_mckee(graph, symmetric_mode=True)], border)
     best = _cheaper(best, _band(pattern, order))
     if len(border):
-        best = _cheaper(best, _supernodal("bordered band", pattern, order))
+        best = _cheaper(best, supernodal_ordering("bordered band", pattern, order))
     if best.cost.entries <= graph.nnz + 16 * size:
         return best
     order = np.append(inner[_minimum_degree(graph)], border)
-    return _cheaper(best, _supernodal("minimum degree", pattern, order))
+    return _cheaper(best, supernodal_ordering("minimum degree", pattern, order))
 
 
 def dense_ordering(size: int) -> Ordering:
@@ -91,10 +91,10 @@ def _on_grid(pattern: sparse.csr_array, grid: Grid, stencil: Stencil) -> Orderin
     band = _band(pattern, sorted_by(along))
     if max(grid.shape) < len(along):
         return _cheaper(
-            band, _supernodal("dissection", pattern, sorted_by(stencil.dissection_keys()))
+            band, supernodal_ordering("dissection", pattern, sorted_by(stencil.dissection_keys()))
         )
     if (grid.point < 0).any():
-        return _cheaper(band, _supernodal("bordered band", pattern, sorted_by(along)))
+        return _cheaper(band, supernodal_ordering("bordered band", pattern, sorted_by(along)))
     return band
 
 
@@ -104,7 +104,8 @@ def _band(pattern: sparse.csr_array, order: Indices) -> Ordering:
     return Ordering("band", band_cost(layout.height), lambda: layout)
 
 
-def _supernodal(method: str, pattern: sparse.csr_array, order: Indices) -> Ordering:
+def supernodal_ordering(method: str, pattern: sparse.csr_array, order: Indices) -> Ordering:
+    """Price a given order with supernodes."""
     nodes = find_supernodes(pattern, order)
     width = np.diff(nodes.first)
     return Ordering(method, supernodal_cost(width, nodes.height - width), nodes.layout)

@@ -42,7 +42,7 @@ class _Tile:
         address = self.builder.bitcast(self._address(vector), _VECTOR.as_pointer())
         return self.builder.load(address, align=8)
 
-    def store(self, vector: int, value: Any) -> None:
+    def store(self, vector: Any, value: Any) -> None:
         address = self.builder.bitcast(self._address(vector), _VECTOR.as_pointer())
         self.builder.store(value, address, align=8)
 
@@ -178,3 +178,22 @@ forward_tile = _substitution(transposed=False, single=False)
 backward_tile = _substitution(transposed=True, single=False)
 forward_vector = _substitution(transposed=False, single=True)
 backward_vector = _substitution(transposed=True, single=True)
+
+
+@_operation
+def add_projection(
+    builder: Any, target: _Tile, source: _Tile, at: _Tile, row: _Tile, weight: _Tile, count: Any
+) -> None:
+    """target[at[i]] += weight · row[i] · Σⱼ row[j] · source[at[j]], for i and j below `count`."""
+    total = cgutils.alloca_once_value(builder, _VECTOR([0.0] * TILE))
+
+    def entry(index: Any) -> tuple[Any, Any]:
+        return builder.zext(at.entry(index, 0), _INDEX), _spread(builder, row.entry(index, 0))
+
+    with cgutils.for_range(builder, count) as loop:
+        place, value = entry(loop.index)
+        builder.store(_less_product(builder, builder.load(total), value, source.load(place)), total)
+    negated = builder.fmul(builder.load(total), _spread(builder, weight.entry(0, 0)))
+    with cgutils.for_range(builder, count) as loop:
+        place, value = entry(loop.index)
+        target.store(place, _less_product(builder, target.load(place), value, negated))

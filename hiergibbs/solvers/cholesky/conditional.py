@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hiergibbs.errors import ConditioningError
 from hiergibbs.linalg.rounding import EPSILON
-from hiergibbs.solvers.cholesky.equations import Factor, LocalWeights, NormalEquations
+from hiergibbs.solvers.cholesky.equations import Factor, LocalWeights, NormalEquations, out_of_reach
 from hiergibbs.validation import Array
 
 _MEAN_TOLERANCE = 1e-6  # in posterior standard deviations
@@ -42,11 +41,7 @@ def condition(
     """Factorise and solve, given each term's targets and its Bᵀ diag(w) t."""
     factor = equations.factorize(precisions, local)
     if factor is None:
-        raise ConditioningError(
-            f"at the precisions {np.array2string(np.asarray(precisions), precision=3)}, Q is too "
-            "ill-conditioned for double precision; bound the hyperpriors, or use fewer unknowns "
-            "or a prior of lower order"
-        )
+        raise out_of_reach("the precisions " + ", ".join(f"{θ:.3g}" for θ in precisions))
     side = np.zeros(equations.padded_size)
     for term, extra in enumerate(local or [None] * len(sides)):
         if extra is None:

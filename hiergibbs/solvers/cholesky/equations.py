@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
+from hiergibbs.errors import ConditioningError
 from hiergibbs.linalg import assembly, factor
 from hiergibbs.linalg.layout import Layout, aligned_zeros, inverse_permutation
 from hiergibbs.linalg.ordering import Ordering, choose_ordering
@@ -21,6 +22,14 @@ from hiergibbs.validation import Array
 ROUNDING_LIMIT = 1e-4
 
 LocalWeights = Sequence[Array | None]
+
+
+def out_of_reach(where: str) -> ConditioningError:
+    """Return the error for precisions at which not even QR gives a reliable factor."""
+    return ConditioningError(
+        f"at {where}, the precision matrix of x is too ill-conditioned for double precision; "
+        "bound the hyperpriors, or use fewer unknowns or a prior of lower order"
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +144,7 @@ class NormalEquations:
     def minimize(
         self, factor: Factor, weights: list[Array], targets: Sequence[Array], x: Array
     ) -> tuple[Array, float, float]:
-        """Refine x towards the minimum of Σₖ Σᵢ wᵢ (Bₖx - tₖ)ᵢ²; return it, the minimum and its error.
+        """Refine x to minimise Σₖ Σᵢ wᵢ (Bₖx - tₖ)ᵢ²; return it, the minimum and its error.
 
         The residuals come from the rows, so the minimum is found without forming Q and without
         cancellation. A Newton step lowers the sum by the squared length of L⁻¹·gradient.

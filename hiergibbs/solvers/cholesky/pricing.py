@@ -11,7 +11,7 @@ from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.linalg.cost import Cost, band_cost, cheapest, dense_cost, supernodal_cost
 from hiergibbs.linalg.dissection import Stencil
 from hiergibbs.operators.linear_map import LinearMap, stored_entries
-from hiergibbs.solvers.base import MEMORY_LIMIT, Plan, Solver
+from hiergibbs.solvers.base import MEMORY_LIMIT, Plan, Solver, block_size
 from hiergibbs.solvers.cholesky.structure import find_grid, predict_stencil, stacked_matrix
 from hiergibbs.system import System
 
@@ -36,7 +36,11 @@ def plan(system: System) -> Plan:
     stencil = predict_stencil(system)
     if stencil and any(3 * r < side for r, side in zip(stencil.reach, stencil.shape, strict=True)):
         cost = _stencil_cost(stencil, system.size - prod(stencil.shape))
-    elif (stencil and not any(_is_sparse(term.matrix) for term in system.terms)) or max(widths) > system.size / 2 or (stencil and sum(products) > system.size**2):
+    elif (
+        (stencil and not any(_is_sparse(term.matrix) for term in system.terms))
+        or max(widths) > system.size / 2
+        or (stencil and sum(products) > system.size**2)
+    ):
         cost = dense_cost(system.size)
     else:
         # The widest rows alone fill a triangle.
@@ -77,6 +81,12 @@ def draw_seconds(size: int, cost: Cost) -> float:
     """Estimate one draw of a block. The ratio spreads more when there are few unknowns."""
     degree = 2 + 30 / np.sqrt(size + 30)
     return float(1e-6 + (2 * degree + 1) * (cost.block_seconds + 7e-10 * size) + 8e-9 * size)
+
+
+def draws_per_block(size: int, cost: Cost) -> int:
+    """Return a block size. Substitutions take eight vectors at once, so fewer would save nothing."""
+    # Longer and larger than is usual for a block, since every block reads the factor many times.
+    return max(block_size(draw_seconds(size, cost) / 2, size // 8 + 1), 5)
 
 
 def check_memory(factor_entries: float, matrix_entries: float, qualifier: str) -> None:

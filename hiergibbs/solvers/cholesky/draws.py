@@ -1,0 +1,160 @@
+"""Draws at many ratios from the factor at a nearby one.
+
+With LLᵀ = H + γ₀P for the prior's structure P, M = γ₀L⁻¹PL⁻ᵀ has its spectrum in [0, 1], and
+for ε = γ/γ₀ - 1
+
+    x = x̂(γ₀) - ε L⁻ᵀ(I + εM)⁻¹MLᵀx̂(γ₀) + λ^-½ L⁻ᵀ(I + εM)^-½ z,   z ~ N(0, I).
+
+Both functions of M are Chebyshev series, cut off at `TOLERANCE`.
+"""
+
+import threading
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from hiergibbs.linalg.polynomials import add_columns_to_rows, series_workspace, solve_series
+from hiergibbs.linalg.tiles import TILE
+from hiergibbs.solvers.base import SCAN_STEP
+from hiergibbs.solvers.cholesky.curves import Curves
+from hiergibbs.solvers.cholesky.equations import Factor, out_of_reach
+from hiergibbs.solvers.cholesky.pencil import PRIOR, Data, Factors
+from hiergibbs.solvers.cholesky.plateaus import SERIES_DEGREE, Plateau
+from hiergibbs.validation import Array
+
+# The error of the mean and of the spread of any linear function of x, in its standard deviations.
+TOLERANCE = 1e-6
+
+_ANGLES = np.pi * (np.arange(32) + 0.5) / 32
+_SPECTRUM = (1 + np.cos(_ANGLES))[:, None] / 2
+_TO_CHEBYSHEV = np.cos(np.outer(np.arange(32), _ANGLES)) * np.r_[1, [2] * 31][:, None] / 32
+_FINEST_SPACING = 1 / 32
+_CHUNK_VALUES = 2**22
+
+
+class MeanSeries:
+    """x̂(γ₀) and the vectors L⁻ᵀTₖ(2M - I)MLᵀx̂(γ₀), computed as far as they have been needed."""
+
+    def __init__(self, factors: Factors, data: Data, log_ratio: float) -> None:
+        factor, self._equations = factors.at(log_ratio), factors.equations
+        fit = data.fit(factor, log_ratio)
+        if factor is None or fit is None:
+            raise out_of_reach(f"δ/λ = exp({log_ratio:.4g})")
+        self.penalty_weights = np.exp(log_ratio) * self._equations.weights[PRIOR]
+        half = factor.forward(self._penalty(fit.deviation))
+        self.length = float(np.linalg.norm(half))
+        self._last = [factor.backward(half)]
+        position = self._equations.position
+        self._vectors = np.array([data.trend + fit.deviation[position], self._last[0][position]])
+        self._lock = threading.Lock()
+
+    def evaluate(self, factor: Factor, coefficients: Array) -> Array:
+        """Return one mean for each column of coefficients."""
+        with self._lock:
+            added = [self._next(factor) for _ in range(len(self._vectors), len(coefficients) + 1)]
+            if added:
+                self._vectors = np.vstack([self._vectors, *added])
+            vectors = self._vectors[: len(coefficients) + 1]
+        return np.vstack([np.ones(coefficients.shape[1]), coefficients]).T @ vectors
+
+    def _penalty(self, x: Array) -> Array:
+        steps = self._equations.multiply(PRIOR, x)
+        return self._equations.adjoint(PRIOR, self.penalty_weights * steps)
+
+    def _next(self, factor: Factor) -> Array:
+        last = self._last[-1]
+        step = 2 * factor.backward(factor.forward(self._penalty(last))) - last
+        self._last = [last, 2 * step - self._last[0] if len(self._last) > 1 else step]
+        return self._last[-1][self._equations.position]
+
+
+class Draws:
+    """Draws z for one data set. The result never depends on what the caches hold."""
+
+    def __init__(self, factors: Factors, data: Data, curves: Curves) -> None:
+        self._factors, self._data, self._curves = factors, data, curves
+        self._means = lru_cache(min(factors.capacity, 64))(partial(MeanSeries, factors, data))
+        equations = factors.equations
+        # A band is fastest on a block that stays in the cache, and BLAS on a wide one.
+        best = 32 if equations.layout.banded and equations.padded_size > 2048 else 256
+        self._chunk = int(
+            np.clip(_CHUNK_VALUES // equations.padded_size // TILE * TILE, TILE, best)
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Draws, (self._factors, self._data, self._curves)
+
+    def __call__(self, noise_precision: Array, log_ratio: Array, rng: np.random.Generator) -> Array:
+        """Return one row for each pair of λ and log γ."""
+        groups = list(self._groups(log_ratio))
+        if len(groups) == 1:
+            return self._draw(*groups[0][1:], noise_precision, log_ratio, rng)
+        z = np.empty((len(log_ratio), len(self._data.trend)))
+        for at, anchor, plateau in groups:
+            z[at] = self._draw(anchor, plateau, noise_precision[at], log_ratio[at], rng)
+        return z
+
+    def _groups(self, log_ratio: Array) -> Iterator[tuple[np.ndarray, float, Plateau | None]]:
+        """Yield which draws share a factor, and its log γ, a point of a lattice."""
+        rest = np.ones(len(log_ratio), bool)
+        for plateau, covered in self._curves.plateaus(log_ratio):
+            yield covered, plateau.edge, plateau
+            rest &= ~covered
+        if not rest.any():
+            return
+        middle = np.median(log_ratio[rest])
+        reach = np.abs(log_ratio[rest] - middle).max()
+        if reach < SCAN_STEP / 2:
+            # The lattice is coarse enough that the medians of other blocks round to the same point.
+            spacing = 2 ** np.ceil(np.log2(max(reach / 4, _FINEST_SPACING)))
+            yield rest, float(spacing * np.round(middle / spacing)), None
+            return
+        anchors = SCAN_STEP * np.round(log_ratio / SCAN_STEP)
+        for anchor in np.unique(anchors[rest]):
+            yield rest & (anchors == anchor), float(anchor), None
+
+    def _draw(
+        self,
+        anchor: float,
+        plateau: Plateau | None,
+        noise_precision: Array,
+        log_ratio: Array,
+        rng: np.random.Generator,
+    ) -> Array:
+        means, factor = self._means(anchor), self._factors.at(anchor)
+        assert factor is not None  # or the means would have raised
+        if plateau:
+            to_chebyshev = _TO_CHEBYSHEV[: SERIES_DEGREE + 1]
+            spread = to_chebyshev @ plateau.spread(log_ratio, _SPECTRUM)
+            shift = to_chebyshev @ plateau.shift(log_ratio, _SPECTRUM)
+        else:
+            change = np.expm1(log_ratio - anchor)
+            growth = 1 + change * _SPECTRUM
+            spread = _series(growth**-0.5, TOLERANCE / np.sqrt(1 + np.maximum(change, 0)))
+            length = means.length * np.sqrt(noise_precision * (1 + np.maximum(change, 0)))
+            shift = _series(-change / growth, TOLERANCE / np.maximum(length, 1e-100))
+        z = means.evaluate(factor, shift)
+
+        equations = self._factors.equations
+        penalty = equations.rows, PRIOR, means.penalty_weights
+        order = np.argsort(-np.count_nonzero(spread, axis=0), kind="stable")
+        work = series_workspace(equations.padded_size, min(self._chunk, len(z) + -len(z) % TILE))
+        for first in range(0, len(z), self._chunk):
+            chosen = order[first : first + self._chunk]
+            coefficients = np.zeros((len(spread), len(chosen) + -len(chosen) % TILE))
+            coefficients[:, : len(chosen)] = spread[:, chosen]
+            normals = rng.standard_normal((equations.padded_size, coefficients.shape[1]))
+            block = solve_series(factor.layout, factor.values, penalty, coefficients, normals, work)
+            scales = noise_precision[chosen] ** -0.5
+            add_columns_to_rows(block, equations.position, scales, chosen, z)
+        return z
+
+
+def _series(values: Array, tolerance: Array) -> Array:
+    """Return Chebyshev coefficients for each column of values, zero past the degree it needs."""
+    coefficients = _TO_CHEBYSHEV @ values
+    remainder = np.cumsum(np.abs(coefficients[::-1]), axis=0)[::-1]
+    needed = remainder > np.maximum(tolerance, 1e-13 * remainder[0])
+    return (coefficients * needed)[: max(needed.sum(axis=0).max(), 1)]
