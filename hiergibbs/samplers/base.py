@@ -18,7 +18,7 @@ class Block:
     x: Array  # reported and flattened
     variables: dict[str, np.ndarray]  # f"{term.name}_precision" if unknown, and other parameters
     stats: dict[str, np.ndarray] = field(default_factory=dict)  # for `sample_stats`
-    # Too large to keep; their posterior means and spreads go to the `estimate` group.
+    # One value per datum and never kept; their means and spreads go to the `estimate` group.
     summarised: dict[str, Array] = field(default_factory=dict)
 
 

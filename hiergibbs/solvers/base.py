@@ -82,6 +82,8 @@ class Plan:
     # `collapse_seconds`; None where the route cannot integrate it out.
     draw_seconds: float | None = None
     collapse_seconds: float = 0.0
+    # A slower, more accurate variant, for when this one raises `ConditioningError`.
+    fallback: "Plan | None" = None
 
 
 def block_size(draw_seconds: float, size: int) -> int:

@@ -1,0 +1,105 @@
+"""Many data sets for one operator, each with its own precisions."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hiergibbs.errors import ConditioningError, DegenerateDataError, ImproperPosteriorError
+from hiergibbs.model import Model
+from hiergibbs.results.layout import Layout, Stack
+from hiergibbs.samplers.base import Sampler
+from hiergibbs.samplers.choice import choose_sampler, sampler_on
+from hiergibbs.samplers.stacked import StackedSampler
+from hiergibbs.sampling import Options, run
+from hiergibbs.solvers.base import Solver
+from hiergibbs.validation import real_array
+
+_DEGENERATE = (DegenerateDataError, ImproperPosteriorError, ConditioningError)
+
+
+def sample_many(
+    A: Any,
+    Y: Any,
+    *,
+    prior: Any = None,
+    noise: Any = None,
+    coords: Any = None,
+    components: Any = None,
+    nonnegative: bool = False,
+    **options: Any,
+) -> Any:
+    """Sample `Model(A, y, ...)` for each y along the first axis of Y, sharing the set-up.
+
+    Every variable of the result gains a `dataset` dimension. A degenerate data set, such as one
+    that is all zero, is NaN throughout and flagged in `estimate["degenerate"]`.
+
+    Parameters
+    ----------
+    A, prior, noise, coords, components, nonnegative
+        As in `Model`. Error bars have the shape of one data set, or of Y.
+    **options
+        As in `sample`; functions in `derived` see one data set at a time.
+    """
+
+    def build(y: Any, noise: Any) -> Model:
+        return Model(A, y, prior, noise, coords, components=components, nonnegative=nonnegative)
+
+    return sample_stack(build, Y, noise, "dataset", 0, Options(**options))
+
+
+def sample_stack(
+    build: Callable[[Any, Any], Model], data: Any, noise: Any, dim: str, axis: int, options: Options
+) -> Any:
+    """Sample the model that `build` makes of each slice of `data` along `axis`, and its noise."""
+    values = np.moveaxis(real_array(data, "the data", missing=True), axis, 0)
+    if values.ndim < 2 or not len(values):
+        raise ValueError(f"the data must stack data sets along an axis; got shape {values.shape}")
+    slices: Any = values
+    coords = {}
+    if isinstance(data, xr.DataArray):
+        dim = str(data.dims[axis])
+        slices = [data.isel({dim: k}, drop=True) for k in range(len(values))]
+        coords = {dim: data[dim].values}
+
+    own_noises = None
+    if np.shape(getattr(noise, "sd", None)) == np.shape(data):
+        own_noises = [noise.replace(sd=sd) for sd in np.moveaxis(noise.sd, axis, 0)]
+
+    def prepare() -> tuple[Sampler, Layout]:
+        members: dict[int, tuple[Model, Sampler]] = {}
+        errors: dict[int, ValueError] = {}
+        first_with_gaps: dict[bytes, tuple[Model, Sampler]] = {}
+        for position, y in enumerate(slices):
+            gaps = np.packbits(np.isnan(values[position])).tobytes()
+            like = None if own_noises else first_with_gaps.get(gaps)
+            try:
+                if like:
+                    model = like[0].with_data(y, rescale=True)
+                else:
+                    model = build(y, own_noises[position] if own_noises else noise)
+                members[position] = model, _sampler(model, like and like[1], options)
+                first_with_gaps.setdefault(gaps, members[position])
+            except _DEGENERATE as error:
+                errors[position] = error
+        if not members:
+            raise errors[0]
+        models, samplers = zip(*members.values(), strict=True)
+        reasons = {position: str(error) for position, error in errors.items()}
+        stack = Stack(dim, values, list(members), reasons, coords, axis % values.ndim)
+        size = int(np.prod(models[0].shape))
+        return StackedSampler(samplers, stack.positions, len(values), size), Layout(models, stack)
+
+    return run(prepare, options)
+
+
+def _sampler(model: Model, like: Sampler | None, options: Options) -> Sampler:
+    """Set a data set up, on the work done for another with the same weights if there is one."""
+    solver = getattr(like, "solver", None)
+    if isinstance(solver, Solver) and model.system.has_one_ratio and not model.parameters:
+        # Another route may be accurate enough for these data.
+        with suppress(ConditioningError):
+            return sampler_on(solver.for_data(model.system), options.method)
+    return choose_sampler(model, options.method, options.solver)

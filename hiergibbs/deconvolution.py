@@ -1,0 +1,69 @@
+"""The one-liner."""
+
+from typing import Any
+
+import numpy as np
+
+from hiergibbs.batches import sample_stack
+from hiergibbs.model import Model
+from hiergibbs.operators import Convolution
+from hiergibbs.sampling import Options, sample
+from hiergibbs.validation import one_of
+
+
+def deconvolve(
+    data: Any,
+    psf: Any,
+    boundary: str = "open",
+    channel_axis: int | None = None,
+    *,
+    prior: Any = None,
+    noise: Any = None,
+    center: Any = None,
+    nonnegative: bool = False,
+    **sample_options: Any,
+) -> Any:
+    """Undo a blur in one to three dimensions, inferring the noise level and the smoothness.
+
+    Parameters
+    ----------
+    data
+        The blurred signal, image or volume; NaN marks a missing value.
+    psf
+        The point spread function, centred on tap `taps // 2` and never rescaled.
+    boundary : {"open", "zero", "periodic", "reflect"}
+        What lies outside the frame. With "open" the scene goes on, and is inferred.
+    channel_axis
+        The axis of colour or other channels; each gets its own precisions.
+    prior, noise, nonnegative
+        As in `Model`, for one channel. Error bars may also have the shape of `data`.
+    center
+        As in `Convolution`.
+    **sample_options
+        As in `sample`.
+
+    Returns
+    -------
+    xarray.DataTree, or arviz.InferenceData on ArviZ 0.23
+        `result["estimate"]["x_mean"]` and `"x_sd"` have the shape of `data`.
+    """
+
+    def build(y: Any, noise: Any) -> Model:
+        return Model(
+            Convolution(psf, np.shape(y), boundary, center),
+            y,
+            prior,
+            noise,
+            nonnegative=nonnegative,
+        )
+
+    axes = np.ndim(data)
+    if channel_axis is None:
+        if axes == 3 and np.ndim(psf) == 2:
+            raise ValueError(
+                f"data of shape {np.shape(data)} need a PSF with three axes, or channel_axis to "
+                "say which axis holds colours or separate images"
+            )
+        return sample(build(data, noise), **sample_options)
+    one_of(channel_axis, "channel_axis", range(-axes, axes))
+    return sample_stack(build, data, noise, "channel", channel_axis, Options(**sample_options))

@@ -1,0 +1,56 @@
+"""The one module that knows how ArviZ 0.23 and 1.x differ."""
+
+import warnings
+from functools import cache
+from importlib.metadata import version
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hiergibbs.validation import Array
+
+
+def to_container(groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> Any:
+    """Return the installed ArviZ's own container: a `DataTree`, or `InferenceData` on 0.23."""
+    if _uses_data_tree():
+        return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
+    return _arviz().InferenceData(attrs=attrs, **groups)
+
+
+def groups_of(result: Any) -> dict[str, xr.Dataset]:
+    """Return the groups of either container."""
+    if isinstance(result, xr.DataTree):
+        return {name: child.to_dataset() for name, child in result.children.items()}
+    if not hasattr(result, "groups"):
+        raise ValueError(f"expected a result of hiergibbs.sample; got {type(result).__name__}")
+    return {name: result[name] for name in result.groups()}
+
+
+def rhat(draws: Array) -> float:
+    """Return the rank-normalised split R-hat of (chain, draw) values."""
+    if len(draws) == 1:
+        draws = draws[0, draws.shape[1] % 2 :].reshape(2, -1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return float(_arviz().rhat(draws))
+
+
+def bulk_ess(draws: Array) -> float:
+    """Return the bulk effective sample size of (chain, draw) values."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return float(_arviz().ess(draws, method="bulk"))
+
+
+@cache
+def _uses_data_tree() -> bool:
+    return not version("arviz").startswith("0.")
+
+
+@cache
+def _arviz() -> ModuleType:
+    """Import ArviZ late, as it takes seconds, and without 0.23's daily notice about 1.x."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
+        import arviz
+    return arviz

@@ -1,0 +1,65 @@
+"""A recording turned into the groups of ArviZ's schema."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+
+from hiergibbs.results.layout import Layout
+from hiergibbs.results.recording import Recording
+from hiergibbs.results.summary import sampled_estimate
+from hiergibbs.validation import Array
+
+
+def result_groups(recording: Recording, layout: Layout) -> dict[str, xr.Dataset]:
+    """Label the draws that all started chains have in common."""
+    chains = [chain for chain, count in enumerate(recording.counts) if count]
+    length = min(recording.counts[chain] for chain in chains)
+    draws = np.arange(length)
+    arrays = small_arrays(recording, layout, chains, length)
+    fields = recording.fields.head(chains, length)
+    groups = {}
+    if recording.keep_x and fields["x"].size:
+        stride = recording.fields.stride
+        if stride == 1:
+            arrays["posterior"] |= fields
+        else:
+            thinned = {name: values[:, ::stride] for name, values in arrays["posterior"].items()}
+            groups["posterior_thinned"] = layout.draws(thinned | fields, chains, draws[::stride])
+    return {
+        **{name: layout.draws(group, chains, draws) for name, group in arrays.items() if group},
+        **groups,
+        "estimate": sampled_estimate(recording, layout, chains, length),
+        "observed_data": layout.dataset(layout.observed),
+    }
+
+
+def small_arrays(
+    recording: Recording, layout: Layout, chains: int | list[int], length: int
+) -> dict[str, dict[str, np.ndarray]]:
+    """Return, by group, the arrays that are kept for every draw."""
+    variables = recording.variables.head(chains, length)
+    sds = {f"{term}_sd": values**-0.5 for term, values in _precisions(variables, layout).items()}
+    return {
+        "posterior": variables | sds | recording.derived.head(chains, length),
+        "sample_stats": recording.stats.head(chains, length),
+        "log_prior": _log_priors(variables, layout),
+    }
+
+
+def _precisions(variables: Mapping[str, np.ndarray], layout: Layout) -> dict[str, Array]:
+    terms = layout.models[0].system.hyperpriors if variables else ()
+    return {term: variables[f"{term}_precision"] for term in terms}
+
+
+def _log_priors(variables: Mapping[str, np.ndarray], layout: Layout) -> dict[str, np.ndarray]:
+    """Return the hyperpriors' log densities, with respect to the precisions themselves."""
+    densities = {}
+    for term, precision in _precisions(variables, layout).items():
+        log_precision = np.log(precision)
+        density = np.full_like(log_precision, np.nan)
+        places = [(..., k) for k in layout.stack.positions] if layout.stack else [(...,)]
+        for place, model in zip(places, layout.models, strict=True):
+            density[place] = model.system.hyperpriors[term].log_density(log_precision[place])
+        densities[f"{term}_precision"] = density - log_precision
+    return densities

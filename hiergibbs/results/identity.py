@@ -1,0 +1,76 @@
+"""What tells the store of one run from that of another."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hiergibbs.hyperpriors.base import Hyperprior
+from hiergibbs.model import Model
+from hiergibbs.validation import Array
+
+
+def model_identity(models: Sequence[Model]) -> dict[str, Any]:
+    """Return a digest of the data and the structure, and numbers that probe the rest.
+
+    The numbers are compared with a tolerance, since another machine rounds them differently.
+    """
+    digest = hashlib.sha256()
+    for model in models:
+        for _, values in model.observed.values():
+            digest.update(np.isnan(values).tobytes())
+            digest.update(np.nan_to_num(values).astype("<f8").tobytes())
+        system = model.system
+        kinds = [
+            (t.name, t.rank, type(t.precision).__name__, type(t.mixing).__name__)
+            for t in system.terms
+        ]
+        digest.update(
+            repr((model.shape, kinds, system.nonnegative is None, *model.parameters)).encode()
+        )
+    probes = [*_structure_probes(models[0]), *(p for m in models for p in _hyperprior_probes(m))]
+    return {"digest": digest.hexdigest(), "probes": np.clip(probes, -1e300, 1e300).tolist()}
+
+
+def same_model(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """Return whether two identities belong to one model."""
+    return (
+        first["digest"] == second["digest"]
+        and len(first["probes"]) == len(second["probes"])
+        and np.allclose(first["probes"], second["probes"], rtol=1e-11, atol=0)
+    )
+
+
+def _pattern(size: int) -> Array:
+    """Return irregular numbers in [1, 2) that no library version can change."""
+    index = np.arange(1, size + 1, dtype=np.uint64)
+    return 1 + (index * index * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(11)) / 2**53
+
+
+def _size(values: Array) -> float:
+    """Return a norm that also responds to sign and order."""
+    flat = np.ravel(values)
+    return float(_pattern(flat.size) @ (np.abs(flat) + flat / 2))
+
+
+def _structure_probes(model: Model) -> Iterator[float]:
+    system = model.system
+    z = _pattern(system.size)
+    yield _size(system.readout.linear(z))
+    yield _size(system.readout(np.zeros(system.size)))
+    if system.nonnegative is not None:
+        yield _size(system.nonnegative @ z)
+    for term in system.terms:
+        yield from (_size(term.matrix @ z), _size(term.weights))
+        settings = vars(term.mixing).values() if term.mixing else ()
+        yield from (value for value in settings if isinstance(value, int | float))
+
+
+def _hyperprior_probes(model: Model) -> Iterator[float]:
+    for precision in (*(term.precision for term in model.system.terms), *model.parameters.values()):
+        if isinstance(precision, Hyperprior):
+            yield from np.exp(precision.log_density(precision.log_centre + np.array([-1.0, 0, 2])))
+            yield np.exp(precision.log_centre)
+        else:
+            yield from precision.ppf([0.1, 0.4, 0.8]) if hasattr(precision, "ppf") else [precision]

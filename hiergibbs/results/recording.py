@@ -1,0 +1,112 @@
+"""What a run holds in memory: every draw of the small variables, and as much of x as fits."""
+
+import threading
+from collections.abc import Mapping
+
+import numpy as np
+
+from hiergibbs.results.moments import RunningMoments
+from hiergibbs.samplers.base import Block
+from hiergibbs.validation import Array
+
+# Without `keep_x`, a sample of bounded size still gives the interval where x is not Gaussian.
+_INTERVAL_SAMPLE_BYTES = 2**27
+_INTERVAL_SAMPLE_DRAWS = 1024
+FEWEST_DRAWS_FOR_QUANTILES = 200
+
+
+class DrawTable:
+    """Named arrays of shape (chain, draw, ...), thinned evenly to stay within limits.
+
+    The stride is a power of two, so that what is kept depends on the length of the run alone and
+    not on the steps by which it grew.
+    """
+
+    def __init__(
+        self, chains: int, most_bytes: float = np.inf, most_draws: float = np.inf, fewest: int = 0
+    ) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self.stride = 1
+        self._chains = chains
+        self._limits = most_bytes, most_draws, fewest
+        self._length = 0
+        self._lock = threading.Lock()
+
+    def reserve(self, length: int) -> None:
+        """Make room for `length` draws per chain."""
+        self._length = length
+        if self.arrays:
+            old, old_stride = self.arrays, self.stride
+            self._allocate({name: array[0] for name, array in old.items()})
+            for chain in range(self._chains):
+                self.put(chain, 0, {name: array[chain] for name, array in old.items()}, old_stride)
+
+    def put(self, chain: int, first: int, rows: Mapping[str, np.ndarray], step: int = 1) -> None:
+        """Take in the draws numbered `first`, `first + step`, and so on."""
+        with self._lock:
+            if rows and not self.arrays:
+                self._allocate(rows)
+        skipped = -first % self.stride
+        slot = (first + skipped) // self.stride
+        for name, values in rows.items():
+            room = self.arrays[name][chain, slot:]
+            kept = values[skipped // step :: max(self.stride // step, 1)][: len(room)]
+            room[: len(kept)] = kept
+
+    def head(self, chains: int | list[int], length: int) -> dict[str, np.ndarray]:
+        """Return what is kept of the first `length` draws of some chains."""
+        which = slice(None) if chains == list(range(self._chains)) else chains
+        slots = -(-length // self.stride)
+        return {name: array[which, :slots] for name, array in self.arrays.items()}
+
+    def _allocate(self, rows: Mapping[str, np.ndarray]) -> None:
+        most_bytes, most_draws, fewest = self._limits
+        draw_bytes = sum(v.itemsize * int(np.prod(v.shape[1:])) for v in rows.values())
+        room = min(most_bytes / max(draw_bytes, 1), most_draws)
+        self.stride = 1
+        while (slots := -(-self._length // self.stride)) * self._chains > room and slots > 1:
+            self.stride *= 2
+        if room < max(fewest, self._chains):
+            slots = 0
+        self.arrays = {
+            name: np.empty((self._chains, slots, *values.shape[1:]), values.dtype)
+            for name, values in rows.items()
+        }
+
+
+class Recording:
+    """The draws of all chains. Each chain is written by one thread at a time."""
+
+    def __init__(self, chains: int, keep_x: bool, memory_budget: float) -> None:
+        self.keep_x = keep_x
+        self.counts = [0] * chains
+        self.variables, self.derived, self.stats = (DrawTable(chains) for _ in range(3))
+        self.fields = (
+            DrawTable(chains, memory_budget)
+            if keep_x
+            else DrawTable(
+                chains, _INTERVAL_SAMPLE_BYTES, _INTERVAL_SAMPLE_DRAWS, FEWEST_DRAWS_FOR_QUANTILES
+            )
+        )
+        self.moments: list[dict[str, RunningMoments]] = [{} for _ in range(chains)]
+
+    def reserve(self, length: int) -> None:
+        """Make room for `length` draws per chain."""
+        for table in (self.variables, self.derived, self.stats, self.fields):
+            table.reserve(length)
+
+    def add(
+        self, chain: int, block: Block, fields: dict[str, Array], derived: Mapping[str, Array]
+    ) -> None:
+        """Append a block to a chain, with its x cut into `fields`."""
+        first = self.counts[chain]
+        self.variables.put(chain, first, block.variables)
+        self.derived.put(chain, first, derived)
+        self.stats.put(chain, first, block.stats)
+        self.fields.put(chain, first, fields)
+        moments = self.moments[chain]
+        for name, draws in (fields | block.summarised).items():
+            if name not in moments:
+                moments[name] = RunningMoments.empty(draws.shape[1:])
+            moments[name].add(draws)
+        self.counts[chain] += len(block.x)

@@ -1,0 +1,119 @@
+"""The `estimate` group, and what the user should be told beside it."""
+
+from collections.abc import Mapping
+from statistics import NormalDist
+
+import numpy as np
+import xarray as xr
+
+from hiergibbs.results.layout import Labelled, Layout
+from hiergibbs.results.moments import RunningMoments
+from hiergibbs.results.recording import FEWEST_DRAWS_FOR_QUANTILES, Recording
+from hiergibbs.validation import Array
+
+TAIL = 0.025
+SD_LEVELS = (0.5, TAIL, 1 - TAIL)
+NORMAL_REACH = NormalDist().inv_cdf(1 - TAIL)
+# While every log hyperparameter varies by less than this, mixing over them moves the ends of a
+# Gaussian interval by a few hundredths of a standard deviation at most.
+GAUSSIAN_SPREAD = 0.1
+_UNDETERMINED_FACTOR = 20.0
+
+
+def sampled_estimate(
+    recording: Recording, layout: Layout, chains: list[int], length: int
+) -> xr.Dataset:
+    """Summarise a run: means and spreads from all draws, intervals as accurately as is at hand."""
+    kept = recording.fields.head(chains, length)
+    sample_size = int(np.prod(kept["x"].shape[:2]))
+    if _is_nearly_gaussian(recording.variables.head(chains, length), layout):
+        interval = "gaussian"
+    elif sample_size >= min(FEWEST_DRAWS_FOR_QUANTILES, len(chains) * length):
+        interval = (
+            "sample quantiles" if recording.fields.stride == 1 else "thinned sample quantiles"
+        )
+    else:
+        interval = "gaussian approximation"
+
+    variables: dict[str, Labelled] = {}
+    for name in recording.moments[chains[0]]:
+        moments = RunningMoments.pooled(recording.moments[chain][name] for chain in chains)
+        mean, sd = moments.mean, moments.sd
+        if name not in kept:
+            variables[f"{name}_mean"] = layout.on_data_grid(name, mean)
+            variables[f"{name}_sd"] = layout.on_data_grid(name, sd)
+        else:
+            ends = _sample_interval(kept[name]) if interval.endswith("quantiles") else None
+            variables |= field_summary(name, layout, mean, sd, ends)
+    precisions = recording.variables.head(chains, length)
+    for term in layout.models[0].system.hyperpriors:
+        sds = precisions[f"{term}_precision"] ** -0.5
+        variables |= sd_summary(term, layout, np.quantile(sds, SD_LEVELS, axis=(0, 1)))
+    if layout.stack:
+        flags = np.isin(np.arange(len(layout.stack.data)), list(layout.stack.reasons))
+        variables["degenerate"] = (layout.stack_dims, flags)
+    return layout.dataset(variables).assign_attrs(interval=interval)
+
+
+def field_summary(
+    name: str, layout: Layout, mean: Array, sd: Array, ends: Array | None
+) -> dict[str, Labelled]:
+    """Label a mean, a spread and the ends of the 95% interval, Gaussian if none are given."""
+    lower, upper = (mean - NORMAL_REACH * sd, mean + NORMAL_REACH * sd) if ends is None else ends
+    dims = layout.dims(name, mean.shape)
+    parts = {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
+    return {f"{name}_{part}": (dims, np.asarray(values)) for part, values in parts.items()}
+
+
+def sd_summary(term: str, layout: Layout, quantiles: Array) -> dict[str, Labelled]:
+    """Label a standard deviation's quantiles at `SD_LEVELS`; its precision may have no mean."""
+    parts = zip(("median", "lower", "upper"), quantiles, strict=True)
+    return {f"{term}_sd_{part}": (layout.stack_dims, np.asarray(value)) for part, value in parts}
+
+
+def estimate_notes(estimate: xr.Dataset, layout: Layout) -> list[str]:
+    """Describe degenerate data sets, and intervals that are too wide to mean much."""
+    notes = []
+    if layout.stack and layout.stack.reasons:
+        first, reason = next(iter(layout.stack.reasons.items()))
+        notes.append(
+            f"{len(layout.stack.reasons)} of {len(layout.stack.data)} data sets are degenerate, "
+            f"flagged in estimate['degenerate'] and NaN throughout. Number {first}: {reason}."
+        )
+    for name in layout.models[0].system.hyperpriors:
+        lower, upper = (estimate.variables[f"{name}_sd_{end}"].values for end in ("lower", "upper"))
+        vague = np.flatnonzero(upper > _UNDETERMINED_FACTOR * lower)
+        if len(vague):
+            where = f" in {len(vague)} of {lower.size} data sets" if lower.ndim else ""
+            notes.append(
+                f"The data do not determine {name}_sd{where}: its 95% interval runs from "
+                f"{lower.flat[vague[0]]:.2g} to {upper.flat[vague[0]]:.2g}, and the hyperprior "
+                "sets the lower end."
+            )
+    return notes
+
+
+def _is_nearly_gaussian(variables: Mapping[str, np.ndarray], layout: Layout) -> bool:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        relative_spreads = [
+            v.std(axis=(0, 1)) / np.abs(v.mean(axis=(0, 1))) for v in variables.values()
+        ]
+    is_wide = any((spread > GAUSSIAN_SPREAD).any() for spread in relative_spreads)
+    return layout.models[0].system.is_gaussian and not is_wide
+
+
+def _sample_interval(draws: np.ndarray) -> Array:
+    """Return the quantiles of (chain, draw, ...) values, a cache-sized strip at a time."""
+    columns = draws.reshape(*draws.shape[:2], -1)
+    count = draws.shape[0] * draws.shape[1]
+    # Rank (N + 1)·p covers p on average however small the sample is.
+    ranks = np.clip((count + 1) * np.array([TAIL, 1 - TAIL]) - 1, 0, count - 1)
+    below, above = np.floor(ranks).astype(int), np.ceil(ranks).astype(int)
+    ends = np.empty((columns.shape[2], 2))
+    step = max(16, 2**16 // count)
+    for start in range(0, len(ends), step):
+        strip = columns[..., start : start + step].reshape(count, -1).T.copy()
+        strip.sort()
+        low = strip[:, below]
+        ends[start : start + step] = low + (ranks - below) * (strip[:, above] - low)
+    return ends.T.reshape(2, *draws.shape[2:])

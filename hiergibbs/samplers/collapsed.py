@@ -1,0 +1,35 @@
+"""Independent draws: (λ, γ) from their marginal, then x given them (Fox and Norton 2016)."""
+
+import numpy as np
+
+from hiergibbs.samplers.base import Block, State
+from hiergibbs.solvers.base import RatioSolver
+from hiergibbs.solvers.marginal import Marginal
+
+
+class CollapsedSampler:
+    """No draw depends on another, so there is no state and no warm-up."""
+
+    method = "collapsed"
+    warmup = 0
+
+    def __init__(self, solver: RatioSolver) -> None:
+        self.solver = solver
+        self.solver_name = solver.name
+        self.block_size = solver.block_size
+        self.marginal = Marginal(solver)
+
+    def start(self, rng: np.random.Generator) -> State:
+        return {}
+
+    def advance(self, state: State, rng: np.random.Generator, count: int) -> tuple[State, Block]:
+        log_noise, log_ratio = self.marginal.draw(rng, count)
+        system = self.solver.system
+        precisions = np.exp([log_noise, log_noise + log_ratio])
+        x = self.solver.draw_many(precisions[0], log_ratio, rng)
+        variables = {
+            f"{term.name}_precision": values
+            for term, values in zip(system.terms, precisions, strict=True)
+            if term.name in system.hyperpriors
+        }
+        return state, Block(x, variables, {"log_ratio": log_ratio})

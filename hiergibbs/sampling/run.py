@@ -1,0 +1,234 @@
+"""From a model to a result."""
+
+import secrets
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hiergibbs import __version__
+from hiergibbs.errors import ConvergenceWarning
+from hiergibbs.model import Model
+from hiergibbs.parallel import one_blas_thread, thread_count
+from hiergibbs.results.container import to_container
+from hiergibbs.results.groups import result_groups
+from hiergibbs.results.identity import model_identity
+from hiergibbs.results.layout import Layout
+from hiergibbs.results.recording import Recording
+from hiergibbs.results.summary import estimate_notes
+from hiergibbs.samplers.base import Sampler
+from hiergibbs.samplers.choice import choose_sampler
+from hiergibbs.sampling import stopping
+from hiergibbs.sampling.chains import Chains
+from hiergibbs.sampling.derived import Derived, check_derived
+from hiergibbs.sampling.progress import progress_bar
+from hiergibbs.validation import positive_number, whole_number
+
+MEMORY_BUDGET = 2 * 2**30
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `sample`, checked before any work is done."""
+
+    draws: int | None = None
+    chains: int = 4
+    warmup: int | None = None
+    seed: int | np.random.Generator | None = None
+    method: str = "auto"
+    solver: str = "auto"
+    cores: int | None = None
+    progress: bool | None = None
+    keep_x: bool = True
+    store: str | PathLike[str] | None = None
+    executor: Any = None
+    derived: Derived | None = None
+    memory_budget: float = MEMORY_BUDGET
+
+    def __post_init__(self) -> None:
+        whole_number(self.chains, "chains")
+        positive_number(self.memory_budget, "memory_budget")
+        for name, minimum in (("draws", 1), ("warmup", 0), ("seed", 0), ("cores", 1)):
+            value = getattr(self, name)
+            if value is not None and not isinstance(value, np.random.Generator):
+                whole_number(value, name, minimum=minimum)
+
+
+def sample(
+    model: Model,
+    draws: int | None = None,
+    *,
+    chains: int = 4,
+    warmup: int | None = None,
+    seed: int | np.random.Generator | None = None,
+    method: str = "auto",
+    solver: str = "auto",
+    cores: int | None = None,
+    progress: bool | None = None,
+    keep_x: bool = True,
+    store: str | PathLike[str] | None = None,
+    executor: Any = None,
+    derived: Derived | None = None,
+    memory_budget: float = MEMORY_BUDGET,
+) -> Any:
+    """Draw x and the unknown hyperparameters from their posterior.
+
+    Parameters
+    ----------
+    model
+        What to sample.
+    draws
+        Draws per chain. By default 250, extended until every hyperparameter has split
+        R-hat ≤ 1.01 and bulk ESS ≥ 400; at 20,000 it stops with a `ConvergenceWarning`.
+    chains, warmup
+        The number of chains, and the sweeps that each discards (by default the method's own
+        number; none for independent draws).
+    seed
+        Gives the same draws whatever `cores` and `executor` are, resumed or not.
+    method : {"auto", "collapsed", "gibbs"}
+        "collapsed" integrates x out of the draws of the hyperparameters; "auto" does so wherever
+        it can.
+    solver : {"auto", "spectral", "cholesky", "embedded", "iterative"}
+        "auto" takes the route with the least estimated work.
+    cores, executor
+        The threads that run the chains (by default one per core), or a `concurrent.futures`
+        executor or Dask client to run them on.
+    progress
+        Whether to show a bar; by default only in a terminal or a notebook.
+    keep_x, memory_budget
+        Whether to keep the draws of x, and in how many bytes. Past the budget they are thinned
+        evenly and move to `posterior_thinned`. `estimate` uses every draw either way.
+    store
+        A Zarr folder that receives every draw. The same call resumes it; more draws extend it.
+    derived
+        Functions of x by name, recorded in `posterior` for every draw.
+
+    Returns
+    -------
+    xarray.DataTree, or arviz.InferenceData on ArviZ 0.23
+        Ctrl-C returns the draws so far.
+    """
+    if not isinstance(model, Model):
+        raise ValueError(f"model must be a hiergibbs.Model; got {type(model).__name__}")
+    options = Options(
+        draws, chains, warmup, seed, method, solver, cores, progress, keep_x, store, executor,
+        derived, memory_budget,
+    )  # fmt: skip
+    return run(lambda: (choose_sampler(model, method, solver), Layout([model])), options)
+
+
+def run(prepare: Callable[[], tuple[Sampler, Layout]], options: Options) -> Any:
+    """Set a sampler up, run its chains and label their draws."""
+    started = time.perf_counter()
+    seed = _seed(options)
+    with one_blas_thread():
+        sampler, layout = prepare()
+        chains = _open_chains(sampler, layout, seed, options)
+        prepared = time.perf_counter()
+        outcome, complaint = _run_chains(chains, options)
+    groups = result_groups(chains.recording, layout)
+
+    notes = estimate_notes(groups["estimate"], layout)
+    attrs = {
+        "inference_library": "hiergibbs",
+        "inference_library_version": __version__,
+        "created_at": datetime.now(UTC).isoformat(),
+        "seed": seed if seed < 2**63 else str(seed),
+        "method": sampler.method,
+        "solver": sampler.solver_name,
+        "warmup": chains.warmup,
+        "outcome": outcome,
+        "setup_time": prepared - started,
+        "sampling_time": time.perf_counter() - prepared,
+        "notes": "\n".join([*notes, *complaint]),
+    }
+    for name in ("posterior", "estimate"):
+        if name in groups:
+            groups[name].attrs.update(attrs)
+    if chains.store and outcome != "interrupted":
+        chains.store.finish(groups["estimate"], attrs)
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    for note in complaint:
+        warnings.warn(note, ConvergenceWarning, stacklevel=3)
+    return to_container(groups, attrs)
+
+
+def _seed(options: Options) -> int:
+    if isinstance(options.seed, np.random.Generator):
+        return int(options.seed.integers(2**63))
+    stored = None
+    if options.store is not None:
+        from hiergibbs.results.store import stored_run
+
+        stored = stored_run(Path(options.store))
+    if options.seed is not None:
+        return int(options.seed)
+    return stored["seed"] if stored else secrets.randbits(63)
+
+
+def _open_chains(sampler: Sampler, layout: Layout, seed: int, options: Options) -> Chains:
+    derived = {} if options.derived is None else options.derived
+    check_derived(derived, layout)
+    warmup = int(sampler.warmup if options.warmup is None else options.warmup)
+    recording = Recording(options.chains, options.keep_x, options.memory_budget)
+    store = None
+    if options.store is not None:
+        from hiergibbs.results.store import Store
+
+        settings = {
+            "model": model_identity(layout.models),
+            "seed": seed,
+            "chains": int(options.chains),
+            "method": sampler.method,
+            "solver": sampler.solver_name,
+            "warmup": warmup,
+            "block_size": sampler.block_size,
+            "keep_x": bool(options.keep_x),
+            "derived": sorted(derived),
+        }
+        store = Store(Path(options.store), settings, recording, layout)
+    threads = min(thread_count(options.cores), options.chains)
+    return Chains(
+        sampler, layout, recording, store, derived, seed, warmup, threads, options.executor
+    )
+
+
+def _run_chains(chains: Chains, options: Options) -> tuple[str, list[str]]:
+    """Return how the run ended, and a complaint if that was too early."""
+    sampler, recording = chains.sampler, chains.recording
+    held = chains.store.held_draws() if chains.store else 0
+    if options.draws is not None and options.draws < held:
+        raise ValueError(
+            f"{options.store} already holds {held} draws a chain; ask for at least that"
+        )
+    everyone = list(range(options.chains))
+    try:
+        with progress_bar(f"{sampler.method} · {sampler.solver_name}", options.progress) as report:
+            if options.draws is not None:
+                chains.extend_to(int(options.draws), report)
+                chains.checkpoint()
+                return "finished", []
+            for length in stopping.lengths(sampler.block_size, held):
+                chains.extend_to(length, report)
+                chains.checkpoint()
+                if not any(stopping.shortfalls(recording.variables.head(everyone, length))):
+                    return "converged", []
+    except KeyboardInterrupt:
+        chains.checkpoint()
+        if not any(recording.counts):
+            raise
+        count = min(filter(None, recording.counts))
+        return "interrupted", [f"Interrupted after {count} draws a chain."]
+    figures = islice(stopping.shortfalls(recording.variables.head(everyone, length)), 6)
+    return "not converged", [
+        f"After {length} draws a chain, {'; '.join(figures)} (the targets are "
+        f"{stopping.LARGEST_RHAT} and {stopping.SMALLEST_ESS}). Ask for more draws."
+    ]

@@ -1,0 +1,179 @@
+"""Quadrature nodes and independent draws of (log λ, log γ)."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hiergibbs.hyperpriors.base import Hyperprior, Precision
+from hiergibbs.solvers.base import RatioSolver
+from hiergibbs.solvers.marginal.rows import UNIT_WEIGHTS, JointDensity, Rows
+from hiergibbs.solvers.marginal.search import find_breaks, out_of_reach
+from hiergibbs.solvers.marginal.tables import QuantileTable, gauss_rule, simpson_weights
+from hiergibbs.validation import Array
+
+_PANEL_WIDTH = 3.0  # in log γ; the moments of x are analytic within π of the real axis
+_CONDENSED_ERROR = 1e-6
+_COSTLY_SECONDS = 5e-3  # past this price of a factorisation, the scan starts coarse
+
+
+class RatioNode(NamedTuple):
+    """One value of log γ in a short rule, with the distribution of λ that goes with it."""
+
+    log_ratio: float
+    weight: float
+    log_noise_precision: Array
+    noise_weights: Array  # sum to one
+
+
+class Marginal:
+    """The posterior of the two precisions under any hyperpriors.
+
+    Attributes
+    ----------
+    log_mass
+        The log evidence, less the system's `log_constant`.
+    log_ratio, log_noise_precision, weights
+        Quadrature nodes of shapes (k,) and (k, j), with weights that sum to one.
+    component_weights
+        Posterior weights of the mixtures' parts, noise by prior.
+    """
+
+    def __init__(
+        self,
+        solver: RatioSolver,
+        noise_precision: Precision | None = None,
+        prior_precision: Precision | None = None,
+    ) -> None:
+        data, prior = solver.system.terms
+        noise_parts = _components(data.precision if noise_precision is None else noise_precision)
+        prior_parts = _components(prior.precision if prior_precision is None else prior_precision)
+        self._parts = [
+            _Part(JointDensity(solver, noise, prior))
+            for _, noise in noise_parts
+            for _, prior in prior_parts
+        ]
+        odds = np.outer(
+            [weight for weight, _ in noise_parts], [weight for weight, _ in prior_parts]
+        )
+        with np.errstate(divide="ignore"):
+            log_masses = np.log(odds.ravel()) + [part.log_mass for part in self._parts]
+        self.log_mass = float(np.logaddexp.reduce(log_masses))
+        self._shares = np.exp(log_masses - log_masses.max())
+        self._shares /= self._shares.sum()
+        self.component_weights = self._shares.reshape(odds.shape)
+        self.log_ratio = np.concatenate([part.log_ratio for part in self._parts])
+
+    @cached_property
+    def log_noise_precision(self) -> Array:
+        return np.concatenate([part.rows.log_noise_precision for part in self._parts])
+
+    @cached_property
+    def weights(self) -> Array:
+        return np.concatenate(
+            [
+                share * part.row_weights[:, None] * _noise_weights(part.rows)
+                for share, part in zip(self._shares, self._parts, strict=True)
+            ]
+        )
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
+        """Return independent draws of log λ and of log γ."""
+        if len(self._parts) == 1:
+            return self._parts[0].draw(rng, count)
+        chosen = rng.choice(len(self._parts), count, p=self._shares)
+        draws = np.empty((2, count))
+        for index in np.unique(chosen):
+            here = chosen == index
+            draws[:, here] = self._parts[index].draw(rng, int(here.sum()))
+        return draws[0], draws[1]
+
+    def condensed(self) -> list[RatioNode]:
+        """Return a rule with as few values of γ as the moments of x need."""
+        return [
+            node
+            for share, part in zip(self._shares, self._parts, strict=True)
+            if share > _CONDENSED_ERROR
+            for node in part.condensed(share)
+        ]
+
+
+class _Part:
+    """The posterior under one pair of hyperpriors that are not mixtures."""
+
+    def __init__(self, density: JointDensity) -> None:
+        self._density = density
+        low, high = density.ratio_support
+        if low == high:
+            self.log_ratio, widths = np.array([low]), np.ones(1)
+        else:
+            breaks, heavy = find_breaks(
+                lambda v: density.rows(v).log_mass,
+                density.solver.system.log_ratio_centre,
+                (low, high),
+                costly=density.solver.sweep_seconds > _COSTLY_SECONDS,
+            )
+            first, last = np.flatnonzero(heavy)[[0, -1]]
+            breaks = breaks[first : last + 2]
+            self.log_ratio = np.interp(
+                np.arange(2 * len(breaks) - 1) / 2, range(len(breaks)), breaks
+            )
+            widths = simpson_weights(self.log_ratio)
+        self.rows = density.rows(self.log_ratio)
+        peak = self.rows.log_mass.max()
+        if not np.isfinite(peak):
+            raise out_of_reach(self.log_ratio[self.rows.log_mass.argmax()])
+        mass = widths * np.exp(self.rows.log_mass - peak)
+        self.log_mass = peak + np.log(mass.sum())
+        self.row_weights = mass / mass.sum()
+
+    @cached_property
+    def _ratio_table(self) -> QuantileTable:
+        return QuantileTable(self.log_ratio[None], self.rows.log_mass[None])
+
+    @cached_property
+    def _noise_table(self) -> QuantileTable:
+        return QuantileTable(self.rows.log_noise_precision, self.rows.log_density)
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
+        if len(self.log_ratio) == 1:
+            return np.full(count, self.rows.log_noise_precision[0, 0]), self.log_ratio.repeat(count)
+        v, row = self._ratio_table.quantile(np.zeros(count, int), rng.random(count))
+        if self.rows.log_density.shape[1] == 1:
+            return self._density.pinned_noise(v), v
+        # Between two rows, interpolating quantiles keeps the location, the scale and the support.
+        (left, right), _ = self._noise_table.quantile(np.stack([row, row + 1]), rng.random(count))
+        start, end = self.log_ratio[row], self.log_ratio[row + 1]
+        return left + (right - left) * (v - start) / (end - start), v
+
+    def condensed(self, share: float) -> list[RatioNode]:
+        mean = self.row_weights @ self.log_ratio
+        panel = np.round((self.log_ratio - mean) / _PANEL_WIDTH)
+        rules = []
+        for index in np.unique(panel):
+            nodes, weights = (
+                self.log_ratio[panel == index],
+                share * self.row_weights[panel == index],
+            )
+            mass = weights.sum()
+            if mass > _CONDENSED_ERROR:
+                variance = np.cov(nodes, aweights=weights, ddof=0) if len(nodes) > 1 else 0.0
+                gain_per_node = np.clip(variance / 4, 1e-30, 0.1)
+                count = np.ceil(np.log(_CONDENSED_ERROR / mass) / np.log(gain_per_node))
+                rules.append(gauss_rule(nodes, weights, max(int(count), 2)))
+        nodes, weights = (np.concatenate(column) for column in zip(*rules, strict=True))
+        rows = self._density.rows(nodes)
+        return list(map(RatioNode, nodes, weights, rows.log_noise_precision, _noise_weights(rows)))
+
+
+def _components(precision: Precision) -> list[tuple[float, Precision]]:
+    return [*precision.components] if isinstance(precision, Hyperprior) else [(1.0, precision)]
+
+
+def _noise_weights(rows: Rows) -> Array:
+    """Return weights along each row that sum to one."""
+    if rows.log_density.shape[1] == 1:
+        return np.ones_like(rows.log_density)
+    level = np.maximum(rows.log_density, -1e300)
+    weights = np.exp(level - level.max(axis=1, keepdims=True)) * UNIT_WEIGHTS
+    return weights / weights.sum(axis=1, keepdims=True)

@@ -1,0 +1,73 @@
+"""One-dimensional densities known at nodes: Simpson weights, quantiles and Gauss rules."""
+
+import numpy as np
+from scipy.linalg import eigh_tridiagonal
+
+from hiergibbs.validation import Array
+
+# Stands in for a log density of -inf, so that differences stay finite.
+_FLOOR = -200.0
+
+
+def simpson_weights(nodes: Array) -> Array:
+    """Return weights along the last axis, whose odd nodes lie midway between their neighbours."""
+    sixths = np.diff(nodes[..., ::2]) / 6
+    weights = np.zeros_like(nodes)
+    weights[..., 1::2] = 4 * sixths
+    weights[..., :-1:2] += sixths
+    weights[..., 2::2] += sixths
+    return weights
+
+
+class QuantileTable:
+    """Inverse distribution functions of rows of log densities on Simpson nodes.
+
+    Within a cell the density is exponential; the cell's mass also counts the curvature.
+    """
+
+    def __init__(self, nodes: Array, log_density: Array) -> None:
+        peak = log_density.max(axis=1, keepdims=True)
+        level = np.maximum(log_density - np.where(np.isfinite(peak), peak, 0.0), _FLOOR)
+        rise = np.diff(level)
+        rise[rise == 0] = 1e-300
+        bend = np.clip(rise[:, 1::2] - rise[:, ::2], -1, 1).repeat(2, axis=1)
+        width = np.diff(nodes)
+        growth = np.expm1(rise)
+        mass = np.exp(level[:, :-1] - bend / 12) * (growth / rise) * np.maximum(width, 1e-100)
+        mass /= mass.sum(axis=1, keepdims=True)
+        # Offsetting each row by its index lets one search serve all rows.
+        below = np.minimum(mass.cumsum(axis=1) - mass, 1) + np.arange(len(nodes))[:, None]
+        self._cells_per_row = width.shape[1]
+        self._below = below.ravel()
+        self._cells = np.stack([nodes[:, :-1], width / rise, growth, mass]).reshape(4, -1)
+
+    def quantile(self, row: np.ndarray, probability: Array) -> tuple[Array, np.ndarray]:
+        """Return the quantiles of the given rows, and the cells in which they fall."""
+        position = row + probability
+        first = row * self._cells_per_row
+        cell = np.searchsorted(self._below, position, side="right") - 1
+        cell = np.minimum(cell, first + self._cells_per_row - 1)
+        start, scale, growth, mass = self._cells[:, cell]
+        share = np.minimum((position - self._below[cell]) / mass, 1 - 2**-53)
+        return start + scale * np.log1p(share * growth), cell - first
+
+
+def gauss_rule(nodes: Array, weights: Array, count: int) -> tuple[Array, Array]:
+    """Condense a discrete measure to at most `count` nodes that keep 2·count - 1 moments."""
+    total = weights.sum()
+    centre = weights @ nodes / total
+    offsets = nodes - centre
+    vectors = [np.sqrt(weights / total)]
+    diagonal, beside = [0.0], []
+    for _ in range(count - 1):
+        vector = offsets * vectors[-1]
+        known = np.array(vectors)
+        vector -= (known @ vector) @ known
+        norm = np.linalg.norm(vector)
+        if norm < 1e-9:
+            break
+        vectors.append(vector / norm)
+        beside.append(norm)
+        diagonal.append(offsets @ vectors[-1] ** 2)
+    points, eigenvectors = eigh_tridiagonal(np.array(diagonal), np.array(beside))
+    return centre + points, total * eigenvectors[0] ** 2

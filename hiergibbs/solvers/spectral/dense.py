@@ -1,0 +1,178 @@
+"""Modes of any small problem, from one decomposition whose side is the smaller of m and n.
+
+Write z = N·a + P·w, where N spans the prior's flat directions and P makes w white. The modes
+are N and the right singular vectors of W^½AP, after the part that N can fit is taken out of it.
+With fewer data than unknowns, the directions of w that remain unseen keep their prior.
+"""
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import aslinearoperator
+
+from hiergibbs.errors import UnsupportedModelError
+from hiergibbs.operators.blocks import Product
+from hiergibbs.operators.linear_map import dense, stored_entries
+from hiergibbs.solvers.base import MEMORY_LIMIT, Plan
+from hiergibbs.solvers.spectral.modes import Modes, Projection
+from hiergibbs.solvers.spectral.solver import spectral_plan
+from hiergibbs.solvers.spectral.whitening import whiten
+from hiergibbs.system import Readout, System
+from hiergibbs.validation import Array
+
+LARGEST_SIDE = 8192
+# Squaring the matrix is several times faster, but leaves only this much of the gains sound.
+_GRAM_ROUNDING = 1e-10
+_SVD_ROUNDING = 1e-26
+
+
+def dense_plan(system: System) -> Plan:
+    """Price the decomposition, or refuse one that is too large."""
+    data, prior = system.terms
+    rows, size = float(data.rank), float(system.size)
+    side = min(rows, size)
+    needed = 8 * (3 * rows * size + 3 * size * side + 3 * side**2)
+    if side > LARGEST_SIDE or needed > MEMORY_LIMIT:
+        raise UnsupportedModelError(
+            f"a dense decomposition of {data.rank} × {system.size} is past the limit of "
+            f"{LARGEST_SIDE} on the smaller side and {MEMORY_LIMIT / 2**30:.0f} GiB"
+        )
+    if stored_entries(prior.matrix) is None:
+        raise UnsupportedModelError("a dense decomposition needs the entries of the prior")
+    preparing = 1e-3 + 3e-8 * rows * size + 1e-8 * size * side
+    products = rows * size * side
+    draw = size * (1e-8 + 4e-11 * side if rows >= prior.rank else 3e-8 + 8e-11 * side)
+    accurate = spectral_plan(
+        system, lambda: DenseModes(system, squared=False), preparing + 6e-10 * products, draw
+    )
+    seconds = preparing + 6e-11 * products + 1e-10 * side**3 + 4e-8 * side**2
+    return spectral_plan(system, lambda: DenseModes(system, squared=True), seconds, draw, accurate)
+
+
+class DenseModes(Modes):
+    """The flat directions come first, scaled to a gain of one."""
+
+    def __init__(self, system: System, *, squared: bool) -> None:
+        data, prior = system.terms
+        seen = np.flatnonzero(data.weights)
+        self._weighting = sparse.csr_array(
+            (np.sqrt(data.weights[seen]), seen, np.arange(len(seen) + 1)),
+            shape=(len(seen), len(data.weights)),
+        )
+        # Where most rows are missing, the rest cost less to probe than all of them to write out.
+        probe = (stored_entries(data.matrix) or 0) > 4 * len(seen) * system.size
+        weighted = dense(
+            aslinearoperator(self._weighting) @ aslinearoperator(data.matrix)
+            if probe
+            else Product(self._weighting, data.matrix)
+        )
+        null_space = dense(system.null_space)
+        self._whitening, log_volume = whiten(system, null_space)
+        self._flat_images, triangle = linalg.qr(weighted @ null_space, mode="economic")
+        self._flat = np.linalg.solve(triangle.T, null_space.T)
+        self._whitened = np.require(self._whitening.adjoint(weighted), requirements="W")
+        del weighted
+        self._overlap = self._flat_images.T @ self._whitened
+        flats = len(self._flat)
+        if flats:
+            self._whitened -= self._flat_images @ self._overlap
+
+        rank = min(len(seen) - flats, prior.rank)
+        gain, self._left, self._right = (_by_gram if squared else _by_svd)(self._whitened, rank)
+        self._fits_any_data = len(gain) == len(seen) - flats
+        self.unseen = prior.rank - len(gain)
+        self._parts: tuple[Array, Array] | None = None
+        self._vectors = np.vstack([self._flat, self._colour(self._right)])
+        self.gain = np.concatenate([np.ones(flats), gain])
+        self.penalty = np.concatenate([np.zeros(flats), np.ones(len(gain))])
+        self.log_determinant = 2 * np.log(np.abs(np.diag(triangle))).sum() + log_volume
+        rounding = _GRAM_ROUNDING if squared else _SVD_ROUNDING
+        largest = gain.max(initial=0)
+        if len(gain) < rank or gain.min(initial=np.inf) < rounding * largest:
+            self.smallest_ratio = rounding * largest
+        if self._left is not None:
+            del self._whitened
+
+    def _colour(self, white: Array) -> Array:
+        """Turn rows of w into rows of z that the flat directions do not help to fit."""
+        z = self._whitening.colour(white)
+        return z - (white @ self._overlap.T) @ self._flat if len(self._flat) else z
+
+    def project(self, target: Array) -> Projection:
+        data = self._weighting @ target
+        flat = data @ self._flat_images
+        data = data - self._flat_images @ flat
+        gain = self.gain[len(flat) :]
+        if self._left is not None:
+            parts = self._left @ data
+            coefficients, energy = np.sqrt(gain) * parts, parts**2
+            residual = 0.0 if self._fits_any_data else np.sum((data - parts @ self._left) ** 2)
+        else:
+            # The smallest gains are unsound, so f is pinned where they no longer matter.
+            coefficients = self._right @ (data @ self._whitened)
+            energy, ratio = coefficients**2 / gain, self.smallest_ratio
+            white = (coefficients / (gain + ratio)) @ self._right
+            misfit = np.sum((data - self._whitened @ white) ** 2) + ratio * (white @ white)
+            residual = (
+                0.0
+                if self._fits_any_data and not ratio
+                else misfit - energy @ (ratio / (gain + ratio))
+            )
+        return Projection(np.r_[flat, coefficients], np.r_[flat**2, energy], float(residual))
+
+    def synthesise(self, coefficients: np.ndarray) -> Array:
+        return coefficients @ self._vectors
+
+    def draw(
+        self, data: np.ndarray, noise_precision: Array, ratio: Array, rng: np.random.Generator
+    ) -> Array:
+        coefficients = self.draw_coefficients(data, noise_precision, ratio, rng)
+        if not self.unseen:
+            return self.synthesise(coefficients)
+        # Draw all of w from the prior, then swap its seen part for the posterior's.
+        white = rng.standard_normal((len(ratio), self._right.shape[1]))
+        white *= (noise_precision * ratio)[:, None] ** -0.5
+        coefficients[:, len(self._flat) :] -= white @ self._right.T
+        return self.synthesise(coefficients) + self._colour(white)
+
+    def variances(self, ratio: float, readout: Readout) -> Array:
+        # Solvers that share these modes have readouts that differ in their means alone.
+        self._parts = self._parts or self._variance_parts(readout)
+        squares, unseen = self._parts
+        return np.maximum(self.spread(ratio) @ squares + unseen / ratio, 0)
+
+    def _variance_parts(self, readout: Readout) -> tuple[Array, Array]:
+        """Return what each mode, and all unseen ones together, add to the variances of x."""
+        squares = readout.linear(self._vectors) ** 2
+        if not self.unseen:
+            return squares, np.zeros(1)
+        prior = self._whitening.variances(readout)
+        if len(self._flat):
+            flat = readout.linear(self._flat)
+            shared = readout.linear(self._whitening.colour(self._overlap))
+            prior = prior + (flat * (self._overlap @ self._overlap.T @ flat - 2 * shared)).sum(0)
+        unseen = prior - squares[len(self._flat) :].sum(axis=0)
+        # An entry that the data see in full is left with rounding alone, which 1/γ would inflate.
+        unseen[np.abs(unseen) < 1e-13 * prior.max()] = 0
+        return squares, unseen
+
+
+def _by_svd(matrix: Array, rank: int) -> tuple[Array, Array | None, Array]:
+    """Return the largest squared singular values, and the singular vectors as rows."""
+    left, singular, right = linalg.svd(matrix, full_matrices=False, check_finite=False)
+    return singular[:rank] ** 2, left.T[:rank], right[:rank]
+
+
+def _by_gram(matrix: Array, rank: int) -> tuple[Array, Array | None, Array]:
+    """As `_by_svd`, from the smaller Gram matrix; a tall matrix gets no left vectors."""
+    is_wide = matrix.shape[0] < matrix.shape[1]
+    gram = matrix @ matrix.T if is_wide else matrix.T @ matrix
+    gain, vectors = linalg.eigh(gram.T, driver="evd", overwrite_a=True, check_finite=False)
+    gain, vectors = gain[len(gain) - rank :], vectors.T[len(gain) - rank :]
+    largest = gain.max(initial=0)
+    if not is_wide:
+        return np.maximum(gain, 1e-16 * largest), None, vectors
+    sound = gain > 1e-14 * largest
+    gain, left = gain[sound], vectors[sound]
+    right = left @ matrix
+    right /= np.sqrt(gain)[:, None]
+    return gain, left, right

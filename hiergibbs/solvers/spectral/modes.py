@@ -1,0 +1,100 @@
+"""A basis in which H and L are both diagonal."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from hiergibbs.system import Readout
+from hiergibbs.validation import Array
+
+
+class Projection(NamedTuple):
+    """The data in a basis."""
+
+    coefficients: np.ndarray  # of b = AᵀWy
+    energy: Array  # of y in each mode; |b|²/h wherever h is not zero
+    residual: float  # the energy of y that no mode can fit
+
+
+class Modes(ABC):
+    """z = Σᵢ cᵢ vᵢ, where H and L act on the coefficients c as `gain` h and `penalty` l.
+
+    Given the precisions the coefficients are independent: cᵢ ~ N(bᵢ/qᵢ, 1/(λqᵢ)), q = h + γl.
+    """
+
+    gain: Array
+    penalty: Array
+    multiplicity: Array | float = 1.0  # real dimensions that each coefficient stands for
+    unseen: int = 0  # further modes, not listed, with no gain and a penalty of one
+    log_determinant: float = 0.0  # log det(H + γL) - Σ log q
+    # Below this γ, rounding in the smallest gains shows.
+    smallest_ratio: float = 0.0
+
+    @abstractmethod
+    def project(self, target: Array) -> Projection:
+        """Express the data in the basis."""
+
+    @abstractmethod
+    def synthesise(self, coefficients: np.ndarray) -> Array:
+        """Return one row of z for each leading index of the coefficients."""
+
+    @abstractmethod
+    def variances(self, ratio: float, readout: Readout) -> Array:
+        """Return the variances of the reported x at λ = 1."""
+
+    def spread(self, ratio: float) -> Array:
+        """Return the variances of the coefficients at λ = 1."""
+        return 1 / (self.gain + ratio * self.penalty)
+
+    def draw(
+        self, data: np.ndarray, noise_precision: Array, ratio: Array, rng: np.random.Generator
+    ) -> Array:
+        """Return one row of z for each λ and γ, given the coefficients of b."""
+        return self.synthesise(self.draw_coefficients(data, noise_precision, ratio, rng))
+
+    def draw_coefficients(
+        self, data: np.ndarray, noise_precision: Array, ratio: Array, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Return draws of the coefficients, real or complex as `data` is."""
+        coefficients = np.empty((len(ratio), *data.shape), data.dtype)
+        _draw_coefficients(
+            coefficients.view(np.float64).reshape(len(ratio), data.size, -1),
+            data.view(np.float64).reshape(data.size, -1),
+            self.gain.reshape(-1),
+            self.penalty.reshape(-1),
+            np.ascontiguousarray(noise_precision),
+            ratio,
+            rng,
+        )
+        return coefficients
+
+    def limit_ratio(self, rounding: float) -> None:
+        """Set `smallest_ratio`, for gains that are sound only above `rounding` of the largest."""
+        noise = rounding * self.gain.max()
+        doubtful = (self.gain < noise) & (self.penalty > 0)
+        if doubtful.any():
+            self.smallest_ratio = noise / self.penalty[doubtful].min()
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _draw_coefficients(
+    out: Array,
+    data: Array,
+    gain: Array,
+    penalty: Array,
+    noise_precision: Array,
+    ratio: Array,
+    rng: np.random.Generator,
+) -> None:
+    parts = out.shape[2]
+    variance, sd = np.empty(len(gain)), np.empty(len(gain))
+    for draw in range(len(out)):
+        noise_variance, gamma = 1 / (parts * noise_precision[draw]), ratio[draw]
+        for i in range(len(gain)):
+            variance[i] = 1 / (gain[i] + gamma * penalty[i])
+            sd[i] = np.sqrt(noise_variance * variance[i])
+        for i in range(len(gain)):
+            for part in range(parts):
+                out[draw, i, part] = data[i, part] * variance[i] + sd[i] * rng.standard_normal()

@@ -1,0 +1,99 @@
+"""The solver that any basis of modes gives."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hiergibbs.errors import UnsupportedModelError
+from hiergibbs.solvers.base import Conditional, Plan, RatioSolver, block_size
+from hiergibbs.solvers.spectral.curves import Curves
+from hiergibbs.solvers.spectral.modes import Modes
+from hiergibbs.system import System
+from hiergibbs.validation import Array
+
+
+class SpectralSolver(RatioSolver):
+    """f and g are sums over the modes, and a draw is one normal per mode and one synthesis."""
+
+    name = "spectral"
+
+    def __init__(self, system: System, modes: Modes, draw_seconds: float) -> None:
+        self.system, self.modes = system, modes
+        projection = modes.project(system.terms[0].target)
+        self.data = projection.coefficients
+        self._curves = Curves(modes, projection)
+        self.sweep_seconds = _sweep_seconds(draw_seconds)
+        self.block_size = block_size(draw_seconds, system.size)
+
+    def for_data(self, system: System) -> Self:
+        solver, projection = copy(self), self.modes.project(system.terms[0].target)
+        solver.system, solver.data = system, projection.coefficients
+        solver._curves = self._curves.for_data(projection)
+        return solver
+
+    def curves(self, log_ratio: Array) -> tuple[Array, Array]:
+        return self._curves(np.asarray(log_ratio, dtype=float))
+
+    def draw_many(
+        self, noise_precision: Array, log_ratio: Array, rng: np.random.Generator
+    ) -> Array:
+        z = self.modes.draw(self.data, noise_precision, np.exp(log_ratio), rng)
+        return self.system.readout(z)
+
+    def moments(self, log_ratio: float) -> tuple[Array, Array]:
+        ratio, readout = np.exp(log_ratio), self.system.readout
+        return readout(self.mean(ratio)), self.modes.variances(ratio, readout)
+
+    def mean(self, ratio: float) -> Array:
+        """Return the mean of z."""
+        return self.modes.synthesise((self.data * self.modes.spread(ratio))[None])[0]
+
+    def conditional(
+        self, precisions: Array, local_weights: Sequence[Array | None] | None = None
+    ) -> Conditional:
+        if local_weights is not None and any(w is not None for w in local_weights):
+            raise UnsupportedModelError("local weights break the shared basis")
+        return _SpectralConditional(self, precisions[0], precisions[1] / precisions[0])
+
+
+def spectral_plan(
+    system: System,
+    build_modes: Callable[[], Modes],
+    setup_seconds: float,
+    draw_seconds: float,
+    fallback: Plan | None = None,
+) -> Plan:
+    """Return the plan of a solver on the modes that `build_modes` will give."""
+    return Plan(
+        lambda: SpectralSolver(system, build_modes(), draw_seconds),
+        setup_seconds,
+        _sweep_seconds(draw_seconds),
+        draw_seconds,
+        fallback=fallback,
+    )
+
+
+def _sweep_seconds(draw_seconds: float) -> float:
+    """Price a single draw, which gains nothing from batching."""
+    return 2e-5 + 3 * draw_seconds
+
+
+@dataclass(frozen=True)
+class _SpectralConditional:
+    solver: SpectralSolver
+    noise_precision: float
+    ratio: float
+
+    def mean(self) -> Array:
+        return self.solver.mean(self.ratio)
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        precisions = np.array([self.noise_precision]), np.array([self.ratio])
+        return self.solver.modes.draw(self.solver.data, *precisions, rng)[0]
+
+    def log_determinant(self) -> float:
+        _, log_determinant = self.solver.curves(np.log([self.ratio]))
+        return float(log_determinant[0] + self.solver.system.size * np.log(self.noise_precision))

@@ -1,0 +1,141 @@
+"""The map z = P·w under which a prior is white, with one unknown pinned per flat direction."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg, sparse
+
+from hiergibbs.errors import ConditioningError
+from hiergibbs.linalg.factor import substitute_block
+from hiergibbs.linalg.inversion import invert_selected
+from hiergibbs.linalg.layout import aligned_zeros, diagonal_positions
+from hiergibbs.linalg.tiles import TILE
+from hiergibbs.operators import GridDifferences
+from hiergibbs.operators.linear_map import dense, explicit, stored_entries
+from hiergibbs.priors.roots import pins as pins
+from hiergibbs.solvers.cholesky.equations import NormalEquations
+from hiergibbs.system import Readout, System
+from hiergibbs.validation import Array
+
+_SMALL = 600  # unknowns up to which a dense triangle beats a sparse factor
+_BLOCK = 128
+
+
+class Whitening(ABC):
+    """P = R⁻¹ on the `free` unknowns, where RᵀR is their block of L."""
+
+    log_determinant: float  # of that block
+
+    def __init__(self, system: System, free: np.ndarray) -> None:
+        self._size, self._free = system.size, free
+
+    @abstractmethod
+    def colour(self, white: Array) -> Array:
+        """Return P·w for each row w."""
+
+    @abstractmethod
+    def adjoint(self, rows: Array) -> Array:
+        """Return `rows` · P."""
+
+    def variances(self, readout: Readout) -> Array:
+        """Return the variances of the reported x when w is white."""
+        rank = len(self._free)
+        blocks = (
+            readout.linear(self.colour(np.eye(min(_BLOCK, rank - start), rank, start)))
+            for start in range(0, rank, _BLOCK)
+        )
+        return np.sum([(block**2).sum(axis=0) for block in blocks], axis=0)
+
+
+def whiten(system: System, null_space: Array) -> tuple[Whitening, float]:
+    """Return P for the system's prior, and -2·log|det [N, P]|."""
+    root = system.terms[1].matrix
+    pinned, free = pins(null_space)
+    kind: type[Whitening] = _Sparse
+    if isinstance(root, GridDifferences) and root.order == 0:
+        kind = _White
+    elif len(free) <= _SMALL or isinstance(root, np.ndarray):
+        kind = _Dense
+    whitening = kind(system, free)
+    return whitening, whitening.log_determinant - 2 * np.linalg.slogdet(null_space[pinned])[1]
+
+
+class _White(Whitening):
+    log_determinant = 0.0
+
+    def colour(self, white: Array) -> Array:
+        return white
+
+    adjoint = colour
+
+    def variances(self, readout: Readout) -> Array:
+        if readout.basis is None:
+            return readout.linear(np.ones(self._size))
+        return super().variances(readout)
+
+
+class _Dense(Whitening):
+    def __init__(self, system: System, free: np.ndarray) -> None:
+        super().__init__(system, free)
+        root = dense(system.terms[1].matrix)[:, free]
+        triangle = linalg.qr(root, mode="r", overwrite_a=True, check_finite=False)[0][: len(free)]
+        self.log_determinant = 2 * np.log(np.abs(np.diag(triangle))).sum()
+        self._map = np.zeros((system.size, len(free)))
+        self._map[free] = linalg.lapack.dtrtri(triangle)[0]
+
+    def colour(self, white: Array) -> Array:
+        return white @ self._map.T
+
+    def adjoint(self, rows: Array) -> Array:
+        return rows @ self._map
+
+
+class _Sparse(Whitening):
+    def __init__(self, system: System, free: np.ndarray) -> None:
+        super().__init__(system, free)
+        prior = system.terms[1]
+        block = replace(prior, matrix=sparse.csr_array(explicit(prior.matrix))[:, free])
+        equations = NormalEquations(replace(system, terms=(block,)))
+        factor = equations.factorize(np.ones(1))
+        if factor is None:
+            raise ConditioningError(
+                "the prior's structure is too ill-conditioned for double precision; use fewer "
+                "unknowns or a lower order"
+            )
+        self._factor, self._position = factor, equations.position
+        self.log_determinant = factor.log_determinant()
+
+    def colour(self, white: Array) -> Array:
+        z = np.zeros((len(white), self._size))
+        z[:, self._free] = self._substitute(white, transposed=True)
+        return z
+
+    def adjoint(self, rows: Array) -> Array:
+        return self._substitute(rows[:, self._free], transposed=False)
+
+    def variances(self, readout: Readout) -> Array:
+        if readout.basis is not None:
+            if stored_entries(readout.basis) is None:
+                return super().variances(readout)
+            picks = sparse.csr_array(explicit(readout.basis))[:, self._free]
+            # An entry that mixes several free unknowns needs more than the diagonal.
+            if np.diff(picks.indptr).max() > 1:
+                return super().variances(readout)
+        else:
+            picks = sparse.eye_array(self._size, format="csr")[:, self._free]
+        inverse = aligned_zeros(len(self._factor.values))
+        inverse[:] = self._factor.values
+        invert_selected(self._factor.layout, inverse)
+        diagonal = inverse[diagonal_positions(self._factor.layout)[self._position]]
+        return replace(readout, basis=picks * picks).linear(diagonal)
+
+    def _substitute(self, rows: Array, *, transposed: bool) -> Array:
+        layout, result = self._factor.layout, np.empty_like(rows)
+        for start in range(0, len(rows), _BLOCK):
+            part = rows[start : start + _BLOCK]
+            columns = aligned_zeros(len(layout.panel_of), -(-len(part) // TILE) * TILE)
+            columns[self._position, : len(part)] = part.T
+            substitute_block(layout, self._factor.values, columns, transposed)
+            result[start : start + _BLOCK] = columns[self._position, : len(part)].T
+        return result
