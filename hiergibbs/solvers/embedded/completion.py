@@ -1,0 +1,232 @@
+"""Exact draws of the complete data, with x integrated out (after Stroud, Stein and Lysen).
+
+The complete data v have the circulant precision λP, with the symbol γl/(h + γl). So the fill is
+Gaussian with precision λK, K = FᵀPF + diag c, and one solve with a perturbed right-hand side
+draws it.
+"""
+
+import math
+from copy import copy
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numba import njit
+
+from hiergibbs.errors import ConditioningError
+from hiergibbs.solvers.embedded.embedding import Embedding
+from hiergibbs.solvers.embedded.gradients import conjugate_gradients
+from hiergibbs.solvers.embedded.preconditioner import FillPrecision, Preconditioner
+from hiergibbs.solvers.spectral.curves import Curves
+from hiergibbs.solvers.spectral.modes import Modes, Projection
+from hiergibbs.validation import Array
+
+# A solve moves no linear function of x by more than this many of its posterior standard deviations.
+TOLERANCE = 0.01
+MOST_ITERATIONS = 5000
+_ROUNDS = 6  # of iterations, each checked against the true residual in double precision
+_ITERATIONS_SHARE = 0.8  # of the tolerance; the rest is left for rounding
+_ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 0.5, 60
+_CACHED_POINTS = 2**23  # preconditioners are kept for as many grids as hold these points
+
+
+class Completion(NamedTuple):
+    """A fill, and the spectrum of the complete data that it gives."""
+
+    fill: Array
+    spectrum: np.ndarray
+    iterations: int = 0
+
+
+class Completer:
+    """Solves for the fill at any precisions. The result never depends on earlier calls."""
+
+    def __init__(self, embedding: Embedding, modes: Modes, data: Array) -> None:
+        self.embedding, self.modes = embedding, modes
+        self._grid = np.zeros(embedding.shape)
+        self._grid[embedding.frame] = embedding.scale * data
+        # An offset that the prior leaves free stays out of the transforms and their rounding.
+        observed = np.ones(embedding.shape, dtype=bool)
+        observed.reshape(-1)[embedding.free] = (
+            False if embedding.anchoring is None else embedding.anchoring > 0
+        )
+        self._offset = self._grid.mean(where=observed) if modes.penalty.flat[0] == 0 else 0.0
+        np.subtract(self._grid, self._offset, out=self._grid, where=observed)
+        self._at_free = self._grid.take(embedding.free)
+        self._anchor = 0.0
+        self.start = self._completion(np.zeros(embedding.size))
+        self._curves = Curves(modes, self._projection(self.start))
+
+    def anchored(self, log_ratio: float, start: Completion) -> Self:
+        """Return a completer that is fastest at this ratio, and starts its solves from `start`."""
+        other = copy(self)
+        other._anchor, other.start = log_ratio, start
+        return other
+
+    def curves(self, completion: Completion) -> Curves:
+        """Return f and g of the complete data, with the extra noise counted in f."""
+        return self._curves.for_data(self._projection(completion))
+
+    def complete(
+        self, noise_precision: float, log_ratio: float, rng: np.random.Generator | None
+    ) -> Completion:
+        """Return a draw of the fill, or its mean if `rng` is None, to within `TOLERANCE`."""
+        if not self.embedding.size:
+            return self.start
+        solve = _Solve(self, noise_precision, log_ratio, rng)
+        completion, residual = self.start, solve.residual(self.start, solve.precondition.dtype)
+        smallest, iterations = 1.0, 0
+        for _ in range(_ROUNDS):
+            descent = conjugate_gradients(
+                solve.precision,
+                solve.precondition,
+                residual.astype(solve.precondition.dtype, copy=False),
+                _ITERATIONS_SHARE * TOLERANCE,
+                MOST_ITERATIONS - iterations,
+                smallest,
+            )
+            smallest, iterations = descent.smallest_eigenvalue, iterations + descent.iterations
+            completion = self._completion(completion.fill + solve.sd * descent.solution)
+            residual = solve.residual(completion)
+            rounding = (residual - descent.residual).astype(solve.precondition.dtype)
+            error = descent.error + math.sqrt(
+                abs(rounding @ solve.precondition(rounding)) / smallest
+            )
+            if error <= TOLERANCE:
+                return completion._replace(iterations=iterations)
+            if iterations >= MOST_ITERATIONS or not np.isfinite(error):
+                break
+        raise _ill_conditioned(
+            log_ratio,
+            f"after {iterations} iterations the error may still be {error:.2g} posterior standard "
+            f"deviations, against a tolerance of {TOLERANCE}",
+        )
+
+    def roughly(self, noise_precision: float, log_ratio: float, start: Completion) -> Completion:
+        """Move `start` towards the mean of the fill with bounded effort, as a search may."""
+        if not self.embedding.size:
+            return start
+        solve = _Solve(self, noise_precision, log_ratio, None)
+        residual = solve.residual(start).astype(solve.precondition.dtype)
+        descent = conjugate_gradients(
+            solve.precision, solve.precondition, residual, _ROUGH_TOLERANCE, _ROUGH_ITERATIONS
+        )
+        return self._completion(start.fill + solve.sd * descent.solution)
+
+    def symbol(self, log_ratio: float) -> Array:
+        """Return the eigenvalues of P."""
+        return _symbol(self.modes.gain, self.modes.penalty, math.exp(log_ratio))
+
+    def preconditioner(self, log_ratio: float) -> Preconditioner:
+        """Return the preconditioner of the nearest whole step in log γ from the anchor."""
+        return self._rungs(self._anchor + round(log_ratio - self._anchor))
+
+    @cached_property
+    def _rungs(self) -> Any:
+        count = min(max(_CACHED_POINTS // self._grid.size, 2), 32)
+        return lru_cache(count)(self._build_preconditioner)
+
+    def _build_preconditioner(self, log_ratio: float) -> Preconditioner:
+        try:
+            return Preconditioner(self.embedding, self.symbol(log_ratio))
+        except np.linalg.LinAlgError:
+            raise _ill_conditioned(log_ratio, "their precision is singular to rounding") from None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_rungs"}
+
+    def _completion(self, fill: Array) -> Completion:
+        values = fill.copy()
+        values[: len(self._at_free)] += self._at_free
+        spectrum = self.embedding.spectrum(values, self._grid.copy())
+        spectrum.flat[0] += self._offset * math.sqrt(self._grid.size)
+        return Completion(fill, spectrum)
+
+    def _projection(self, completion: Completion) -> Projection:
+        anchoring, extra = self.embedding.anchoring, 0.0
+        if anchoring is not None:
+            extra = float(anchoring @ completion.fill[: len(anchoring)] ** 2)
+        return Projection(completion.spectrum, _power(completion.spectrum), extra)
+
+
+class _Solve:
+    """The equations of one solve, scaled so that their energy norm counts standard deviations."""
+
+    def __init__(
+        self,
+        completer: Completer,
+        noise_precision: float,
+        log_ratio: float,
+        rng: np.random.Generator | None,
+    ) -> None:
+        embedding = self._embedding = completer.embedding
+        self.precondition = completer.preconditioner(log_ratio)
+        self._symbol = completer.symbol(log_ratio)
+        unit, noise_sd = self.precondition.unit, 1 / math.sqrt(noise_precision)
+        self.precision = FillPrecision(embedding, self._symbol, unit, self.precondition.dtype)
+        self.sd, self._scale = noise_sd / math.sqrt(unit), 1 / (noise_sd * math.sqrt(unit))
+        self._extra_push: Array | float = 0.0
+        if rng is None:
+            self._push = np.zeros(self._symbol.shape, complex)
+            return
+        rows = self._symbol.reshape(-1, len(embedding.multiplicity))
+        push = _perturbation(rows, noise_sd**2 / embedding.multiplicity, rng)
+        self._push = push.reshape(self._symbol.shape)
+        if embedding.anchoring is not None:
+            self._extra_push = rng.normal(0, noise_sd * np.sqrt(embedding.anchoring))
+
+    def residual(self, completion: Completion, dtype: type = np.float64) -> np.ndarray:
+        """Return the perturbed right-hand side less K times the fill."""
+        spectrum = np.empty(self._symbol.shape, np.result_type(dtype, np.complex64))
+        flat = (array.reshape(-1) for array in (self._push, self._symbol, completion.spectrum))
+        _pull(*flat, self._scale, spectrum.reshape(-1))
+        residual, anchoring = self._embedding.adjoint(spectrum), self._embedding.anchoring
+        if anchoring is not None:
+            pull = self._extra_push - anchoring * completion.fill[: len(anchoring)]
+            residual[: len(anchoring)] += self._scale * pull
+        return residual
+
+
+def _ill_conditioned(log_ratio: float, symptom: str) -> ConditioningError:
+    return ConditioningError(
+        f"at δ/λ = {math.exp(log_ratio):.1e} the unobserved values are too ill-conditioned for the "
+        f"embedded route: {symptom}. If the data are all but free of noise, fix the noise "
+        "precision at the accuracy of the PSF, or bound its hyperprior"
+    )
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _symbol_into(gain: Array, penalty: Array, ratio: float, out: Array) -> None:
+    for i in range(len(out)):
+        out[i] = ratio * penalty[i] / (gain[i] + ratio * penalty[i])
+
+
+def _symbol(gain: Array, penalty: Array, ratio: float) -> Array:
+    out = np.empty(gain.shape)
+    _symbol_into(gain.reshape(-1), penalty.reshape(-1), ratio, out.reshape(-1))
+    return out
+
+
+def _power(spectrum: np.ndarray) -> Array:
+    power = np.square(spectrum.real)
+    power += np.square(spectrum.imag)
+    return power
+
+
+@njit(cache=True, nogil=True)
+def _perturbation(symbol: Array, variances: Array, rng: np.random.Generator) -> np.ndarray:
+    """Draw the spectrum of noise with covariance P/λ; `variances` are per column and part."""
+    out = np.empty(symbol.shape, np.complex128)
+    for i in range(symbol.shape[0]):
+        for j in range(symbol.shape[1]):
+            sd = np.sqrt(symbol[i, j] * variances[j])
+            out[i, j] = complex(sd * rng.standard_normal(), sd * rng.standard_normal())
+    return out
+
+
+@njit(cache=True, nogil=True)
+def _pull(
+    push: np.ndarray, symbol: Array, spectrum: np.ndarray, scale: float, out: np.ndarray
+) -> None:
+    for i in range(len(out)):
+        out[i] = scale * (push[i] - symbol[i] * spectrum[i])

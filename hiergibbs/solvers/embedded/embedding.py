@@ -1,0 +1,96 @@
+"""What must be filled in to turn the data into complete data with equal error bars.
+
+On the periodic domain the complete data are v = √w₀·y + u - Rβ, with noise of precision λ. Here w₀
+is the largest weight, R holds the ramps, and u is zero wherever a datum has the weight w₀.
+Elsewhere -u is extra noise of precision λc, with c = w/(w₀ - w); so u is free in the margin and at
+missing data. The vector (u at the free points, β) is called the fill.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft
+
+from hiergibbs.validation import Array
+
+_SAME_WEIGHT = 1e-12
+
+
+class Ramp(NamedTuple):
+    """A flat direction of the data that varies along one axis."""
+
+    axis: int
+    profile: Array  # its values along the frame
+
+
+class Embedding:
+    """The maps between a fill and the unitary `rfftn` spectrum that it adds to the data."""
+
+    def __init__(
+        self, shape: tuple[int, ...], frame: tuple[slice, ...], weights: Array, ramps: list[Ramp]
+    ) -> None:
+        self.shape, self.frame = shape, frame
+        self.scale = math.sqrt(weights.max())
+        share = np.zeros(shape)
+        share[frame] = weights / weights.max()
+        self.information = float(share.mean())  # the data's, as a share of the complete data's
+        self.free = np.flatnonzero(share < 1 - _SAME_WEIGHT)
+        share = share.take(self.free)
+        self.noisy_count = int(np.count_nonzero(share))
+        self.anchoring = share / (1 - share) if self.noisy_count else None  # c
+        self.size = len(self.free) + len(ramps)
+        self.ramp_axes = [ramp.axis for ramp in ramps]
+        self.ramp_scales = np.array([np.ptp(ramp.profile) for ramp in ramps])
+        self._lines = [self._line(ramp) for ramp in ramps]
+
+        # A column of the spectrum stands for its mirror image too, unless it is its own.
+        self.multiplicity = np.full(shape[-1] // 2 + 1, 2.0)
+        self.multiplicity[2 * np.arange(len(self.multiplicity)) % shape[-1] == 0] = 1
+
+    def _line(self, ramp: Ramp) -> tuple[tuple[int | slice, ...], np.ndarray]:
+        """Return where a ramp of unit rise lies in the spectrum, and its values there."""
+        size = self.shape[ramp.axis]
+        places = np.arange(size)
+        profile = ramp.profile / np.ptp(ramp.profile)
+        values = np.interp(places, places[self.frame[ramp.axis]], profile, period=size)
+        transform = fft.rfft if ramp.axis == len(self.shape) - 1 else fft.fft
+        where = tuple(slice(None) if axis == ramp.axis else 0 for axis in range(len(self.shape)))
+        return where, transform(values) * math.sqrt(math.prod(self.shape)) / size
+
+    def spectrum(self, fill: np.ndarray, grid: np.ndarray) -> np.ndarray:
+        """Return the spectrum of the data in `grid` plus the fill. `grid` takes the fill."""
+        grid.reshape(-1)[self.free] = fill[: len(self.free)]
+        spectrum = fft.rfftn(grid, norm="ortho")
+        for (where, line), slope in zip(self._lines, fill[len(self.free) :], strict=True):
+            spectrum[where] -= slope * line
+        return spectrum
+
+    def adjoint(self, spectrum: np.ndarray) -> np.ndarray:
+        """Apply the transpose of the map from a fill to its spectrum, which is overwritten."""
+        fill = np.empty(self.size, spectrum.real.dtype)
+        for k, (where, line) in enumerate(self._lines):
+            counts = self.multiplicity[where[-1]]
+            fill[len(self.free) + k] = -np.vdot(counts * line, spectrum[where]).real
+        self.to_grid(spectrum).take(self.free, out=fill[: len(self.free)], mode="wrap")
+        return fill
+
+    def to_grid(self, spectrum: np.ndarray) -> np.ndarray:
+        """Invert the transform, overwriting `spectrum`; `irfftn` would copy it first."""
+        leading = range(len(self.shape) - 1)
+        spectrum = fft.ifftn(spectrum, axes=leading, norm="ortho", overwrite_x=True)
+        return fft.irfft(spectrum, self.shape[-1], norm="ortho")
+
+    def slab(self, axis: int) -> np.ndarray:
+        """Return where the margin across `axis` stands in a fill, with its planes first."""
+        size, inside = self.shape[axis], self.frame[axis]
+        places = [np.arange(n) for n in self.shape]
+        places[axis] = np.arange(inside.stop, size + inside.start) % size
+        flat = np.moveaxis(np.ravel_multi_index(np.ix_(*places), self.shape), axis, 0)
+        return np.ascontiguousarray(np.searchsorted(self.free, flat))
+
+    def frame_mask(self) -> np.ndarray:
+        """Return which points of the domain lie in the frame."""
+        mask = np.zeros(self.shape, dtype=bool)
+        mask[self.frame] = True
+        return mask
