@@ -1,0 +1,124 @@
+"""Gaussian draws as solutions of least-squares problems, each with a bound on its error."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hiergibbs.errors import ConditioningError, UnsupportedModelError
+from hiergibbs.solvers.iterative.diagonal import Map
+from hiergibbs.system import Term
+from hiergibbs.validation import Array
+
+# The bound on √(eᵀQe): no linear function of z is off by more posterior standard deviations.
+TOLERANCE = 0.01
+# The same for rounding, which is spread over all directions rather than aimed at one.
+_ROUNDING_TOLERANCE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class IterativeConditional:
+    """N(Q⁻¹b, Q⁻¹) with Q = GᵀG, where G stacks the terms' rows √(θw)·B.
+
+    The minimiser of ‖Gz - t - ε‖ for standard normal ε is a draw. Conjugate gradients find it,
+    keeping the residuals of the rows, which unlike those of Q do not square the condition number.
+    The directions that the priors leave flat are solved for exactly at every step. The gradient r
+    is then orthogonal to them, so the priors' precision P ≤ Q bounds the error: eᵀQe ≤ rᵀP⁺r.
+    """
+
+    terms: Sequence[Term]
+    spans: Sequence[slice]  # each term's rows of G
+    scales: Array  # √(θw), stacked
+    null_space: Array
+    null_images: Array  # the data terms' B times `null_space`, stacked
+    precondition: Map
+    prior_inverse: Map
+    most_iterations: int
+
+    def mean(self) -> Array:
+        return self.minimise(self._target)[0]
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        return self.minimise(self._target + rng.standard_normal(len(self.scales)))[0]
+
+    def log_determinant(self) -> float:
+        raise UnsupportedModelError("solver='iterative' has no log-determinant")
+
+    def minimise(self, target: Array) -> tuple[Array, int]:
+        """Return the minimiser of ‖Gz - target‖, and the number of iterations that it took."""
+        z, residual = np.zeros(len(self.null_space)), target.copy()
+        direction, size, threshold = np.zeros(len(z)), np.inf, TOLERANCE**2
+        for iteration in range(self.most_iterations + 1):
+            self._remove_flat(residual, z, 1)
+            gradient = self._adjoint(residual)
+            descent = self.precondition(gradient)
+            previous, size = size, float(gradient @ descent)
+            if not np.isfinite(size):
+                break
+            if size <= threshold:
+                bound = float(gradient @ self.prior_inverse(gradient))
+                if bound <= TOLERANCE**2:
+                    self._check_rounding(target - self._forward(z) - residual)
+                    return z, iteration
+                # The two fall together, so this is about where the bound will be met.
+                threshold = size * TOLERANCE**2 / bound
+            direction *= size / previous
+            direction += descent
+            image = self._forward(direction)
+            self._remove_flat(image, direction, -1)
+            # Unlike the usual size / ‖image‖², this cannot go uphill once rounding takes over.
+            step = (residual @ image) / (image @ image)
+            z += step * direction
+            residual -= step * image
+        raise ConditioningError(
+            f"conjugate gradients did not reach {TOLERANCE} posterior standard deviations in "
+            f"{iteration} iterations: the problem is too ill-conditioned for solver='iterative'. "
+            "Pass A as a matrix so that it can be factorised, or bound the noise precision"
+        )
+
+    @cached_property
+    def _target(self) -> Array:
+        return self.scales * np.concatenate([term.target for term in self.terms])
+
+    @cached_property
+    def _transposes(self) -> list:
+        return [term.matrix.T for term in self.terms]
+
+    @cached_property
+    def _flat(self) -> tuple[Array, Array]:
+        """Rows of an orthonormal basis of G·`null_space`, and the z that G maps to each."""
+        images, triangle = np.linalg.qr(
+            self.scales[: len(self.null_images), None] * self.null_images
+        )
+        return np.ascontiguousarray(images.T), np.linalg.solve(triangle.T, self.null_space.T)
+
+    def _remove_flat(self, rows: Array, z: Array, sign: int) -> None:
+        """Take from `rows` what the flat directions can fit, and add ± that fit to z."""
+        if self.null_space.shape[1]:
+            images, sources = self._flat
+            data = rows[: images.shape[1]]
+            coefficients = images @ data
+            data -= coefficients @ images
+            z += (sign * coefficients) @ sources
+
+    def _forward(self, z: Array) -> Array:
+        image = np.empty(len(self.scales))
+        for term, span in zip(self.terms, self.spans, strict=True):
+            np.multiply(self.scales[span], term.matrix @ z, out=image[span])
+        return image
+
+    def _adjoint(self, rows: Array) -> Array:
+        scaled = self.scales * rows
+        total = np.zeros(len(self.null_space))
+        for transpose, span in zip(self._transposes, self.spans, strict=True):
+            total += transpose @ scaled[span]
+        return total
+
+    def _check_rounding(self, drift: Array) -> None:
+        if not (error := np.linalg.norm(drift)) <= _ROUNDING_TOLERANCE:
+            raise ConditioningError(
+                f"rounding in A moved a solution by up to {error:.2g} posterior standard "
+                "deviations: the noise is too small for the precision in which A is applied, or A "
+                "is not linear. Apply A in float64, or bound the noise precision"
+            )

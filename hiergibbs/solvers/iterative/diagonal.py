@@ -1,0 +1,121 @@
+"""Q approximated by its diagonal, in the basis that diagonalises the grid priors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import fft
+
+from hiergibbs.operators import GridPenalty, SideBySide
+from hiergibbs.operators.linear_map import LinearMap
+from hiergibbs.system import System, Term
+from hiergibbs.validation import Array
+
+Map = Callable[[Array], Array]
+LocalWeights = Sequence[Array | None]
+
+PROBES = 128  # leaves each entry of an estimated diagonal within about 12%
+_FEW_PROBES = 16
+
+
+def _hartley(grid: Array) -> Array:
+    spectrum = fft.fftn(grid, norm="ortho")
+    return spectrum.real - spectrum.imag
+
+
+_SINES = partial(fft.dstn, type=1, norm="ortho")
+_COSINES = partial(fft.dctn, norm="ortho"), partial(fft.idctn, norm="ortho")
+# The forward and inverse transform for each boundary.
+_TRANSFORMS: dict[str, tuple[Map, Map]] = {
+    "periodic": (_hartley, _hartley),
+    "zero": (_SINES, _SINES),
+    "reflect": _COSINES,
+    "free": _COSINES,
+}
+
+
+def grid_penalties(matrix: LinearMap, offset: int = 0) -> Iterator[tuple[slice, GridPenalty]]:
+    """Yield each grid prior within a term's matrix, with the columns that it covers."""
+    if isinstance(matrix, GridPenalty):
+        yield slice(offset, offset + matrix.shape[1]), matrix
+    elif isinstance(matrix, SideBySide):
+        for block, span in zip(matrix.blocks, matrix.spans, strict=True):
+            yield from grid_penalties(block, offset + span.start)
+
+
+@dataclass(frozen=True)
+class Basis:
+    """A real orthonormal transform: a fast one on each grid, and the identity elsewhere."""
+
+    grids: Sequence[tuple[slice, GridPenalty]] = ()
+
+    @classmethod
+    def of_priors(cls, system: System) -> "Basis":
+        """Return the basis in which the grid priors are diagonal; a thin plate only nearly."""
+        grids = (g for t in system.terms if not t.is_data for g in grid_penalties(t.matrix))
+        return cls([(span, grid) for span, grid in grids if getattr(grid, "order", 1) > 0])
+
+    def analyse(self, z: Array) -> Array:
+        return self._transform(z, 0)
+
+    def synthesise(self, coefficients: Array) -> Array:
+        return self._transform(coefficients, 1)
+
+    def _transform(self, vector: Array, direction: int) -> Array:
+        result = vector.copy()
+        for span, grid in self.grids:
+            transform = _TRANSFORMS[grid.boundary][direction]
+            result[span] = transform(vector[span].reshape(grid.grid_shape)).ravel()
+        return result
+
+
+def probed_diagonal(term: Term, basis: Basis) -> tuple[Array, bool]:
+    """Return the diagonal of Bᵀ diag(w) B in `basis`, and whether that is the whole matrix.
+
+    It is the mean square of Bᵀ√w·ε over random signs ε. That estimate is never negative, and is
+    as accurate for small entries as for large ones.
+    """
+    matrix, transpose, roots = term.matrix, term.matrix.T, np.sqrt(term.weights)
+    rng = np.random.default_rng(0)
+
+    def multiply(coefficients: Array) -> Array:
+        return basis.analyse(transpose @ (term.weights * (matrix @ basis.synthesise(coefficients))))
+
+    def signs(size: int) -> Array:
+        return 2.0 * rng.integers(2, size=size) - 1
+
+    row_sums, test = multiply(np.ones(matrix.shape[1])), rng.standard_normal(matrix.shape[1])
+    rounding = 1e-12 * np.abs(row_sums).max()
+    is_diagonal = bool(np.abs(multiply(test) - row_sums * test).max() <= rounding)
+    count = _FEW_PROBES if is_diagonal else PROBES
+    estimate = np.zeros(len(test))
+    for _ in range(count):
+        estimate += basis.analyse(transpose @ (roots * signs(len(roots)))) ** 2 / count
+    estimate[estimate < 1e-29 * estimate.max()] = 0
+    return np.where(is_diagonal & (row_sums > 10 * rounding), row_sums, estimate), is_diagonal
+
+
+def summarised(precisions: Array, local: LocalWeights, summary: Callable[[Array], float]) -> Array:
+    """Return each precision times one number that stands for its term's local weights."""
+    return precisions * [1.0 if weights is None else summary(weights) for weights in local]
+
+
+class DiagonalPreconditioner:
+    """One diagonal for each term, in the basis of the priors."""
+
+    def __init__(self, system: System) -> None:
+        self.basis = Basis.of_priors(system)
+        diagonals, whole = zip(*(probed_diagonal(t, self.basis) for t in system.terms), strict=True)
+        self.diagonals = np.array(diagonals)
+        self._is_prior = np.array([not term.is_data for term in system.terms])
+        self.holds_priors = bool(np.array(whole)[self._is_prior].all())
+
+    def inverses(self, precisions: Array, local: LocalWeights) -> tuple[Map, Map]:
+        """Return an approximate inverse of Q, and the inverse of a lower bound on it."""
+        whole = summarised(precisions, local, np.mean) @ self.diagonals
+        prior = (summarised(precisions, local, np.min) * self._is_prior) @ self.diagonals
+        return partial(self._divide, whole), partial(self._divide, np.where(prior, prior, whole))
+
+    def _divide(self, diagonal: Array, vector: Array) -> Array:
+        return self.basis.synthesise(self.basis.analyse(vector) / diagonal)

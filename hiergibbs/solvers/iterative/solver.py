@@ -1,0 +1,164 @@
+"""The solver of the iterative route, its choice of preconditioner, and its price."""
+
+import copy
+from contextlib import suppress
+from functools import partial
+from typing import Protocol, Self
+
+import numpy as np
+
+from hiergibbs.errors import ConditioningError, UnsupportedModelError
+from hiergibbs.operators import Convolution, GridPenalty, Identity, SideBySide
+from hiergibbs.operators.blocks import spans
+from hiergibbs.operators.linear_map import LinearMap, dense, stored_entries
+from hiergibbs.solvers.base import MEMORY_LIMIT, Plan, Solver
+from hiergibbs.solvers.iterative.conditional import IterativeConditional
+from hiergibbs.solvers.iterative.diagonal import (
+    PROBES,
+    DiagonalPreconditioner,
+    LocalWeights,
+    Map,
+    grid_penalties,
+)
+from hiergibbs.system import System
+from hiergibbs.validation import Array
+
+_TYPICAL_ITERATIONS = 100  # for pricing; measured counts run from 1 to over 1000
+_FEW_ITERATIONS = 40  # below this, a second preconditioner is not worth trying
+_TRIAL_DATA_WEIGHT = 30.0  # the data usually outweigh the prior by more than their traces say
+_SCAN_SOLVES = 60
+
+
+class Preconditioner(Protocol):
+    def inverses(self, precisions: Array, local: LocalWeights) -> tuple[Map, Map]:
+        """Return an approximate inverse of Q, and the inverse of a lower bound on it."""
+
+
+class IterativeSolver(Solver):
+    """Needs only products with each term's matrix and its transpose."""
+
+    name = "iterative"
+
+    def __init__(self, system: System) -> None:
+        self.system = system
+        self.null_space = dense(system.null_space)
+        self._null_images = np.vstack(
+            [
+                term.matrix @ self.null_space
+                if self.null_space.size
+                else np.empty((len(term.target), 0))
+                for term in system.terms
+                if term.is_data
+            ]
+        )
+        seconds = _iteration_seconds(system)
+        self._most_iterations = int(np.clip(10 / seconds, 3000, 50_000))
+        self.diagonal = DiagonalPreconditioner(system)
+        self._preconditioner, iterations = self._choose_preconditioner(seconds)
+        self.sweep_seconds = seconds * (10 + min(iterations, self._most_iterations))
+
+    def for_data(self, system: System) -> Self:
+        other = copy.copy(self)
+        other.system = system
+        return other
+
+    def conditional(
+        self, precisions: Array, local_weights: LocalWeights | None = None
+    ) -> IterativeConditional:
+        return self._condition(
+            self._preconditioner, self._most_iterations, precisions, local_weights
+        )
+
+    def _condition(
+        self,
+        preconditioner: Preconditioner,
+        limit: int,
+        precisions: Array,
+        local: LocalWeights | None,
+    ) -> IterativeConditional:
+        terms, precisions = self.system.terms, np.asarray(precisions, float)
+        local = local or [None] * len(terms)
+        weights = [
+            precision * term.weights * (1.0 if extra is None else extra)
+            for precision, term, extra in zip(precisions, terms, local, strict=True)
+        ]
+        return IterativeConditional(
+            terms,
+            spans([len(rows) for rows in weights]),
+            np.sqrt(np.concatenate(weights)),
+            self.null_space,
+            self._null_images,
+            *preconditioner.inverses(precisions, local),
+            limit,
+        )
+
+    def _choose_preconditioner(self, seconds: float) -> tuple[Preconditioner, float]:
+        """Return the cheaper in a trial solve, with its cost counted in plain iterations."""
+        priors = [term for term in self.system.terms if not term.is_data]
+        # A diagonal that misses part of the prior, or its local scales, bounds the error loosely.
+        suits = self.diagonal.holds_priors and all(term.mixing is None for term in priors)
+        cost = self._trial(self.diagonal, self._most_iterations) if suits else np.inf
+        if cost <= _FEW_ITERATIONS or (suits and not _is_cheap_to_factorise(self.system)):
+            return self.diagonal, cost
+
+        from hiergibbs.solvers.iterative.factored import FactoredPreconditioner  # loads Numba
+
+        factored = FactoredPreconditioner(self.system, self.null_space)
+        slowdown = 1 + factored.solve_seconds / seconds
+        limit = int(min(cost / slowdown, self._most_iterations))
+        other = slowdown * self._trial(factored, limit) + factored.factor_seconds / seconds
+        return (self.diagonal, cost) if cost < other else (factored, other)
+
+    def _trial(self, preconditioner: Preconditioner, limit: int) -> float:
+        """Return the iterations for a draw at precisions that are typical in any units."""
+        weights = [_TRIAL_DATA_WEIGHT if term.is_data else 1.0 for term in self.system.terms]
+        traces = self.diagonal.diagonals.sum(axis=1)
+        with suppress(ConditioningError):
+            trial = self._condition(
+                preconditioner, limit, weights / np.where(traces, traces, 1), None
+            )
+            return trial.minimise(np.random.default_rng(0).standard_normal(len(trial.scales)))[1]
+        return np.inf
+
+
+def plan(system: System) -> Plan:
+    """Price the route from the sizes of the terms alone."""
+    rows = sum(term.matrix.shape[0] for term in system.terms)
+    flat = system.null_space.shape[1]
+    needed = 8 * (8 + 3 * flat) * (rows + system.size)
+    if needed > MEMORY_LIMIT:
+        raise UnsupportedModelError(
+            f"{system.size:,} unknowns with {flat:,} flat directions would need "
+            f"{needed / 2**30:,.0f} GiB, above the limit of {MEMORY_LIMIT / 2**30:.0f} GiB"
+        )
+    iteration = _iteration_seconds(system)
+    sweep = _TYPICAL_ITERATIONS * iteration
+    return Plan(partial(IterativeSolver, system), PROBES * iteration + _SCAN_SOLVES * sweep, sweep)
+
+
+def _is_cheap_to_factorise(system: System) -> bool:
+    """Whether the priors' factor stays near the size of z, as it does not on a large volume."""
+    grids = [grid for term in system.terms for _, grid in grid_penalties(term.matrix)]
+    return all(
+        stored_entries(grid) is not None and grid.shape[1] / max(grid.grid_shape) <= 1024
+        for grid in grids
+    )
+
+
+def _iteration_seconds(system: System) -> float:
+    rows = sum(term.matrix.shape[0] for term in system.terms)
+    vectors = (2e-9 + 1e-9 * system.null_space.shape[1]) * (rows + system.size)
+    products = sum(_product_seconds(term.matrix) for term in system.terms)
+    return 4e-5 + 1.5e-8 * system.size + vectors + 2 * products
+
+
+def _product_seconds(matrix: LinearMap) -> float:
+    if isinstance(matrix, SideBySide):
+        return sum(map(_product_seconds, matrix.blocks))
+    length, entries = sum(matrix.shape), stored_entries(matrix)
+    if isinstance(matrix, GridPenalty | Identity):
+        return 2e-5 + 1e-9 * length
+    if isinstance(matrix, Convolution):
+        return 3e-5 + 6e-9 * length
+    # An operator that hides its entries is taken to cost as much as a few FFTs.
+    return 1e-5 + (3e-8 * length if entries is None else 6e-10 * entries)
