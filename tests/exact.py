@@ -31,7 +31,9 @@ class DensePosterior:
         A, L = (np.asarray(M.toarray() if sparse.issparse(M) else M, float) for M in (A, L))
         y = np.ravel(y)
         seen = ~np.isnan(y)
-        roots = np.sqrt(np.broadcast_to(1.0 if weights is None else np.ravel(weights), y.shape))[seen]
+        roots = np.sqrt(np.broadcast_to(1.0 if weights is None else np.ravel(weights), y.shape))[
+            seen
+        ]
         self._mean = np.broadcast_to(np.ravel(mean), A.shape[1])
         self._A, self._y = roots[:, None] * A[seen], roots * (y[seen] - A[seen] @ self._mean)
         values, vectors = np.linalg.eigh(L)
@@ -119,8 +121,13 @@ def assert_matches(draws, mean, sd):
     draws = np.asarray(draws, float)
     scores = (draws.reshape(*draws.shape[:2], -1) - np.ravel(mean)) / np.ravel(sd)
     limit = stats.norm.isf(FALSE_ALARM / (4 * scores.shape[2]))
-    for label, values, expected, least_sd in (("mean", scores, 0, 1), ("variance", scores**2, 1, 2**0.5)):
-        sizes = np.array([float(az.ess(column, method="mean")) for column in np.moveaxis(values, 2, 0)])
+    for label, values, expected, least_sd in (
+        ("mean", scores, 0, 1),
+        ("variance", scores**2, 1, 2**0.5),
+    ):
+        sizes = np.array(
+            [float(az.ess(column, method="mean")) for column in np.moveaxis(values, 2, 0)]
+        )
         assert sizes.min() > 50, f"only {sizes.min():.0f} effective draws: the test has no power"
         # A skewed sample that comes out low also understates its own spread.
         spread = np.maximum(values.std(axis=(0, 1)), least_sd)

@@ -1,0 +1,18 @@
+import os
+
+# Figures are drawn without a screen, and test processes do not compete for BLAS threads.
+os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import numpy as np
+import pytest
+
+import hiergibbs as hg
+
+
+@pytest.fixture
+def line_model():
+    """A small blurred line whose precisions the data determine."""
+    rng = np.random.default_rng(0)
+    blur = hg.Convolution([0.25, 0.5, 0.25], 60, "zero")
+    return hg.Model(blur, blur @ np.sin(np.arange(60) / 4) + 0.1 * rng.standard_normal(60))

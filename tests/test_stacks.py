@@ -1,0 +1,72 @@
+"""Channels, and many data sets for one operator."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import hiergibbs as hg
+from hiergibbs.solvers.spectral.dense import DenseModes
+from tests.exact import assert_matches
+
+PSF = np.outer([0.25, 0.5, 0.25], [0.25, 0.5, 0.25])
+
+
+def colour_image():
+    rng = np.random.default_rng(0)
+    scene = np.sin(np.indices((12, 9)).sum(axis=0) / 2)
+    return scene[..., None] * [1, 10, 100] + rng.standard_normal((12, 9, 3)) * [0.1, 2, 30]
+
+
+def assert_equals_separate_fit(draws, model):
+    exact = hg.estimate(model)
+    assert_matches(draws, exact["x_mean"].values, exact["x_sd"].values)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_each_channel_has_its_own_precisions(axis):
+    image = colour_image()
+    data = np.moveaxis(image, -1, axis)
+    result = hg.deconvolve(data, PSF, channel_axis=axis, seed=0)
+    assert result["estimate"]["x_mean"].shape == data.shape
+    np.testing.assert_array_equal(result["observed_data"]["y"], data)
+    np.testing.assert_allclose(result["estimate"]["noise_sd_median"], [0.1, 2, 30], rtol=0.35)
+    model = hg.Model(hg.Convolution(PSF, (12, 9)), image[..., 1])
+    assert_equals_separate_fit(result["posterior"]["x"].sel(channel=1), model)
+
+
+def test_labels_and_error_bars_follow_the_channels():
+    image = xr.DataArray(
+        colour_image(), dims=("row", "column", "band"), coords={"band": list("rgb")}
+    )
+    sd = np.random.default_rng(1).uniform(1, 3, image.shape)
+    result = hg.deconvolve(image, PSF, "reflect", -1, noise=hg.GaussianNoise(sd), seed=0)
+    assert result["estimate"]["x_sd"].dims == image.dims
+    blur = hg.Convolution(PSF, (12, 9), "reflect")
+    model = hg.Model(blur, image[..., 2], noise=hg.GaussianNoise(sd[..., 2]))
+    assert_equals_separate_fit(result["posterior"]["x"].sel(band="b"), model)
+
+
+def test_colour_without_an_axis_says_what_to_do():
+    with pytest.raises(ValueError, match="channel_axis"):
+        hg.deconvolve(colour_image(), PSF)
+
+
+def test_data_sets_share_the_set_up_and_degenerate_ones_are_flagged(monkeypatch):
+    rng = np.random.default_rng(2)
+    A = rng.standard_normal((40, 12))
+    Y = rng.standard_normal((6, 12)) @ A.T + rng.standard_normal((6, 40))
+    Y[0], Y[3], Y[5, :4] = 0, np.nan, np.nan
+    built, build = [], DenseModes.__init__
+    monkeypatch.setattr(DenseModes, "__init__", lambda *a, **k: built.append(1) or build(*a, **k))
+    with pytest.warns(UserWarning, match="2 of 6 data sets are degenerate"):
+        result = hg.sample_many(A, Y, seed=0, solver="spectral", derived={"total": np.sum})
+    assert len(built) == 2
+    flags = [True, False, False, True, False, False]
+    np.testing.assert_array_equal(result["estimate"]["degenerate"], flags)
+    np.testing.assert_array_equal(result["estimate"]["x_mean"].isnull().any("x_dim_0"), flags)
+    x = result["posterior"]["x"]
+    np.testing.assert_allclose(result["posterior"]["total"], x.values.sum(axis=-1))
+    for row in (4, 5):
+        assert_equals_separate_fit(x.sel(dataset=row), hg.Model(A, Y[row]))
+    with pytest.raises(hg.DegenerateDataError):
+        hg.sample_many(A, np.zeros((2, 40)))
