@@ -1,1 +1,15 @@
 from . import updates as updates
+from .counts import Beta as Beta
+from .counts import Dirichlet as Dirichlet
+from .entropy import maximum_entropy as maximum_entropy
+from .family import Family as Family
+from .gamma import Gamma as Gamma
+from .gamma import Wishart as Wishart
+from .grid import Grid as Grid
+from .jeffreys import jeffreys_prior as jeffreys_prior
+from .mixture import Mixture as Mixture
+from .mixture import beta_mixture as beta_mixture
+from .multivariate import MultivariateNormal as MultivariateNormal
+from .normal import Normal as Normal
+from .normal import NormalGamma as NormalGamma
+from .quadrature import Quadrature as Quadrature
