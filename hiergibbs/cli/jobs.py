@@ -160,10 +160,12 @@ def _plan(options: RunOptions, data: Measurement, ndim: int, sources: list[str |
 def _model_options(
     options: RunOptions, data: Measurement, grid: tuple[int, ...], boundary: str | None
 ) -> dict[str, Any]:
+    kind = getattr(hg, _PRIORS[options.prior])
     return {
-        "prior": getattr(hg, _PRIORS[options.prior])(grid, order=options.order, boundary=boundary),
+        "prior": kind(
+            grid, order=options.order, boundary=boundary, nonnegative=options.nonnegative
+        ),
         "noise": hg.GaussianNoise(sd=data.sd),
-        "nonnegative": options.nonnegative,
     }
 
 

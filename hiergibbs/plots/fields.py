@@ -161,7 +161,8 @@ def _draw_curves(contents: Contents, figure: SubFigure) -> None:
             fontsize=8,
             title_fontsize=8,
             frameon=False,
-            loc="upper right",
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
         )
     elif overlaid:
         axes.legend(
@@ -216,7 +217,8 @@ def _image_section(contents: Contents, view: dict[Hashable, int], stretch: bool)
         _draw_image(mean_panel, mean, "Posterior mean", limits, "gray", stretch)
         spread = (sd**2).mean("channel") ** 0.5 if sd.ndim == 3 else sd
         title = "Standard deviation" + ", rms of channels" * (sd.ndim == 3)
-        _draw_image(sd_panel, spread, title, _limits(spread), "viridis", stretch)
+        # From zero, or an even map would show nothing but its Monte Carlo error.
+        _draw_image(sd_panel, spread, title, (0, 1.1 * _limits(spread)[1]), "viridis", stretch)
         if where:
             figure.supylabel(where, fontsize=9)
 
@@ -228,7 +230,10 @@ def _draw_image(
 ) -> None:
     """Draw a grey or colour image; missing pixels are orange."""
     tidy(axes, title).spines[:].set_visible(False)
-    aspect: Any = "auto" if stretch else "equal"
+    style: dict[str, Any] = {
+        "aspect": "auto" if stretch else "equal",
+        "interpolation": "nearest" if max(image.shape) < 400 else "antialiased",
+    }
     low, high = limits
     if image.ndim == 3:
         scaled = np.clip((image.values - low) / (high - low or 1), 0, 1)
@@ -236,11 +241,11 @@ def _draw_image(
             np.where(
                 np.isnan(scaled).all(-1, keepdims=True), to_rgb(COLOURS[4]), np.nan_to_num(scaled)
             ),
-            aspect=aspect,
+            **style,
         )
     else:
         palette = colormaps[colours].with_extremes(bad=COLOURS[4])
-        shown = axes.imshow(image.values, cmap=palette, vmin=low, vmax=high, aspect=aspect)
+        shown = axes.imshow(image.values, cmap=palette, vmin=low, vmax=high, **style)
         bar = axes.figure.colorbar(shown, cax=axes.inset_axes((1.02, 0, 0.035, 1)))
         bar.ax.tick_params(labelsize=8)
         bar.ax.yaxis.get_offset_text().set_fontsize(8)

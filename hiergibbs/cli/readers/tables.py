@@ -214,7 +214,7 @@ def _check_edges(
 
 
 def _check_gaps(body: Sequence[Line], text: Sequence[str], layout: _Layout) -> None:
-    """Refuse a gap under a single column's name, where dropping a missing value would shift the rest."""
+    """Refuse a gap in a single column, where dropping a missing value would shift the rest."""
     gaps = [n for n in range(body[0][0], body[-1][0]) if _BLANK.fullmatch(text[n - 1])]
     is_double_spaced = len(gaps) == len(body) - 1 > 1
     if layout.width == 1 and gaps and not is_double_spaced:
