@@ -5,12 +5,18 @@ import numpy as np
 from hiergibbs.linalg.blas import gemm, potri, symm, trsm
 from hiergibbs.linalg.compiling import kernel
 from hiergibbs.linalg.layout import Layout, diagonal_positions, locate
+from hiergibbs.linalg.reflections import triangularize
 from hiergibbs.linalg.supernodal import PANEL_WIDTH, panel_at, tallest
 from hiergibbs.validation import Array
 
 
-def inverse_diagonal(layout: Layout, values: Array) -> Array:
-    """Return the diagonal of Q⁻¹ from its factor, in the layout's order."""
+def inverse_diagonal(layout: Layout, values: Array, *, by_roots: bool = False) -> Array:
+    """Return the diagonal of Q⁻¹ from its factor, in the layout's order.
+
+    Its error grows as the condition number of Q, or `by_roots`, which is slower, as that of L.
+    """
+    if by_roots:
+        return _variances_by_roots(layout, values)
     inverse = values.copy()
     invert_selected(layout, inverse)
     return inverse[diagonal_positions(layout)]
@@ -48,3 +54,56 @@ def invert_selected(layout: Layout, values: Array) -> None:
             "T", "N", width, width, count, -1.0, (ratio, 0), lead, below, height,
             1.0, diagonal, height,
         )  # fmt: skip
+
+
+@kernel
+def _variances_by_roots(layout: Layout, values: Array) -> Array:
+    """Carry square roots of Σ from each panel to its children, instead of Σ itself.
+
+    The rows of a root are like draws: back substitution extends them to the panel's own columns.
+    Row i is zero in the last i places, so the part that a child needs is a staircase.
+    """
+    panels, room, nothing = len(layout.height), tallest(layout), np.empty((0, 0))
+    roots, last_child = [nothing] * panels, np.empty(panels, np.int64)
+    places, stairs, work = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+    variances = np.empty(len(layout.panel_of))
+    for panel in range(panels - 1, -1, -1):
+        _, width, _, rows = panel_at(layout, panel)
+        last_child[panel] = -1
+        if len(rows) > width:
+            last_child[layout.panel_of[rows[width]]] = panel
+    for panel in range(panels - 1, -1, -1):
+        first, width, start, rows = panel_at(layout, panel)
+        height, count = len(rows), len(rows) - width
+        root = np.zeros((height, height))
+        if count:
+            parent = layout.panel_of[rows[width]]
+            above = roots[parent]
+            locate(rows[width:], panel_at(layout, parent)[3], places)
+            front = np.empty((len(above) - places[0], count))
+            for j in range(count):
+                stairs[j] = len(above) - places[count - 1 - j]
+            for i in range(len(front)):
+                for j in range(count):
+                    front[i, j] = above[i, places[count - 1 - j]]
+            triangularize(front, stairs, work)
+            for i in range(count):
+                for j in range(i, count):
+                    root[i, height - 1 - j] = front[i, j]
+            if last_child[parent] == panel:
+                roots[parent] = nothing
+        for j in range(width):
+            root[height - 1 - j, j] = 1.0
+        gemm(
+            "T", "N", width, count, count, -1.0, (values, start + width), height,
+            (root, width), height, 0.0, (root, 0), height,
+        )  # fmt: skip
+        trsm("L", "L", "T", "N", width, height, 1.0, (values, start), height, (root, 0), height)
+        for j in range(width):
+            total = 0.0
+            for i in range(height - j):
+                total += root[i, j] ** 2
+            variances[first + j] = total
+        if last_child[panel] >= 0:
+            roots[panel] = root
+    return variances

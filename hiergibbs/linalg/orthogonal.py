@@ -3,15 +3,11 @@
 import numpy as np
 
 from hiergibbs.linalg.assembly import Rows
-from hiergibbs.linalg.blas import gemqrt, geqrt
-from hiergibbs.linalg.compiling import inner_kernel, kernel
+from hiergibbs.linalg.compiling import kernel
 from hiergibbs.linalg.layout import Indices, Layout
+from hiergibbs.linalg.reflections import triangularize
 from hiergibbs.linalg.supernodal import panel_at, tallest
 from hiergibbs.validation import Array
-
-_BLOCK = 32
-# A front with at most this many columns is reduced faster without LAPACK.
-_SMALL_FRONT = 96
 
 
 def factorize_rows(layout: Layout, rows: Rows, scales: Array, values: Array) -> None:
@@ -20,55 +16,6 @@ def factorize_rows(layout: Layout, rows: Rows, scales: Array, values: Array) -> 
     panels = layout.panel_of[rows.columns[rows.start[used]]]
     ends = np.cumsum(np.bincount(panels + 1, minlength=len(layout.first)))
     _reduce_fronts(layout, rows, scales, used[np.argsort(panels, kind="stable")], ends, values)
-
-
-@inner_kernel
-def _reflect_blocks(front: Array, stairs: Indices) -> None:
-    """Make a front triangular, by blocks of reflections on a column-major copy."""
-    count, height = front.shape
-    turned = np.empty((height, count))
-    for i in range(count):
-        for j in range(height):
-            turned[j, i] = front[i, j]
-    triangle, work = (np.empty(_BLOCK**2), 0), (np.empty(_BLOCK * height), 0)
-    for j in range(0, min(count, height), _BLOCK):
-        width = min(_BLOCK, min(count, height) - j)
-        active = max(stairs[j + width - 1], j + width) - j
-        block, rest = (turned, j * count + j), (turned, (j + width) * count + j)
-        geqrt(active, width, width, block, count, triangle, _BLOCK, work)
-        gemqrt(
-            "L", "T", active, height - j - width, width, width, block, count, triangle, _BLOCK,
-            rest, count, work,
-        )  # fmt: skip
-    for i in range(min(count, height)):
-        for j in range(i, height):
-            front[i, j] = turned[j, i]
-
-
-@inner_kernel
-def _reflect_columns(front: Array, stairs: Indices, work: Array) -> None:
-    """Make a front triangular, by one Householder reflection for each column."""
-    count, height = front.shape
-    for j in range(min(count, height)):
-        squares = 0.0
-        for i in range(j + 1, stairs[j]):
-            squares += front[i, j] ** 2
-        if squares == 0:
-            continue
-        pivot = -np.copysign(np.sqrt(squares + front[j, j] ** 2), front[j, j])
-        front[j, j] -= pivot
-        scale, left, right = 1 / (pivot * front[j, j]), np.uint64(j + 1), np.uint64(height)
-        for k in range(left, right):
-            work[k] = 0.0
-        for i in range(j, stairs[j]):
-            entry = front[i, j]
-            for k in range(left, right):
-                work[k] += entry * front[i, k]
-        for i in range(j, stairs[j]):
-            entry = scale * front[i, j]
-            for k in range(left, right):
-                front[i, k] += entry * work[k]
-        front[j, j] = pivot
 
 
 @kernel
@@ -119,10 +66,7 @@ def _reduce_fronts(
                 stairs[lead] += 1
             other = sibling[other]
 
-        if height <= _SMALL_FRONT:
-            _reflect_columns(front, stairs, work)
-        else:
-            _reflect_blocks(front, stairs)
+        triangularize(front, stairs, work)
         for i in range(width):
             sign = np.copysign(1.0, front[i, i])
             for j in range(height):

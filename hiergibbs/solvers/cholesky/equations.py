@@ -9,6 +9,7 @@ from scipy import sparse
 
 from hiergibbs.errors import ConditioningError
 from hiergibbs.linalg import assembly, factor
+from hiergibbs.linalg.inversion import inverse_diagonal
 from hiergibbs.linalg.layout import Layout, aligned_zeros, inverse_permutation
 from hiergibbs.linalg.ordering import Ordering, choose_ordering
 from hiergibbs.linalg.orthogonal import factorize_rows
@@ -51,6 +52,11 @@ class Factor:
         """Overwrite x by L⁻ᵀx."""
         factor.backward(self.layout, self.values, x)
         return x
+
+    def inverse_diagonal(self) -> Array:
+        """Return the diagonal of Q⁻¹."""
+        by_roots = EPSILON * self.magnification > ROUNDING_LIMIT
+        return inverse_diagonal(self.layout, self.values, by_roots=by_roots)
 
     def log_determinant(self) -> float:
         """Return log det Q."""

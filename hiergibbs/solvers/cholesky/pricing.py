@@ -84,7 +84,7 @@ def draw_seconds(size: int, cost: Cost) -> float:
 
 
 def draws_per_block(size: int, cost: Cost) -> int:
-    """Return a block size. Substitutions take eight vectors at once, so fewer would save nothing."""
+    """Return a block size. Substitutions take eight vectors at once, so fewer save nothing."""
     # Longer and larger than is usual for a block, since every block reads the factor many times.
     return max(block_size(draw_seconds(size, cost) / 2, size // 8 + 1), 5)
 

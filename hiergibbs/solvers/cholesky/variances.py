@@ -4,7 +4,6 @@ import numpy as np
 from scipy import sparse
 
 from hiergibbs.linalg.factor import substitute_block
-from hiergibbs.linalg.inversion import inverse_diagonal
 from hiergibbs.linalg.layout import aligned_zeros
 from hiergibbs.linalg.tiles import TILE
 from hiergibbs.operators.linear_map import dense, explicit, stored_entries
@@ -24,14 +23,14 @@ def reported_variances(equations: NormalEquations, factor: Factor, readout: Read
     """
     kept = slice(None) if readout.kept is None else readout.kept
     if readout.basis is None:
-        return inverse_diagonal(factor.layout, factor.values)[equations.position][kept]
+        return factor.inverse_diagonal()[equations.position][kept]
     is_opaque = stored_entries(readout.basis) is None
     basis = (dense(readout.basis) if is_opaque else explicit(readout.basis))[kept]
     if sparse.issparse(basis):
         is_shared = np.bincount(basis.indices, minlength=basis.shape[1]) > 1
         own, shared = basis[:, ~is_shared], np.flatnonzero(is_shared)
         if len(shared) <= _FEW_COLUMNS and np.diff(own.indptr).max() <= 1:
-            diagonal = inverse_diagonal(factor.layout, factor.values)[equations.position]
+            diagonal = factor.inverse_diagonal()[equations.position]
             variances = (own * own) @ diagonal[~is_shared]
             weights = basis[:, shared].toarray()
             for weight, place in zip(weights.T, equations.position[shared], strict=True):

@@ -215,6 +215,10 @@ def test_a_wide_blur_with_tiny_noise_is_right_or_refused():
     (f, g), (exact_f, exact_g) = solver.curves(log_ratio), Exact(system).curves(log_ratio)
     np.testing.assert_allclose(g[:3], exact_g[:3], atol=1e-4, rtol=0)
     np.testing.assert_allclose(f[:3], exact_f[:3], rtol=1e-6)
+    for u in log_ratio[:3]:
+        mean, root = Exact(system).mean_and_root(u)
+        np.testing.assert_allclose(solver.moments(u)[0], mean, atol=1e-6)
+        np.testing.assert_allclose(solver.moments(u)[1], np.square(root).sum(axis=1), rtol=1e-5)
     assert np.isnan([f[3], g[3]]).all()
     with pytest.raises(ConditioningError, match="ill-conditioned"):
         solver.moments(-100.0)
