@@ -70,7 +70,9 @@ def _free(name: Any) -> str:
 
 def _values(labels: Any) -> np.ndarray:
     """Copy labels into types that netCDF and Zarr can hold."""
-    if hasattr(labels, "to_timestamp") and hasattr(labels, "asfreq"):
+    if hasattr(labels, "iloc"):
+        labels = labels.array
+    if str(getattr(labels, "dtype", "")).startswith("period"):
         labels = labels.to_timestamp()
     if getattr(labels, "tz", None) is not None:
         labels = labels.tz_convert(None)

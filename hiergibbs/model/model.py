@@ -293,7 +293,10 @@ def _checked_components(components: Any, data: Mapping[str, Data]) -> dict[str, 
         raise ValueError(f"components must map names to Component objects; got {components!r}")
     if components.keys() & data.keys():
         raise ValueError(f"a component cannot have the name of a data set, {list(data)}")
-    return {checked_name(name): component for name, component in components.items()}
+    return {
+        checked_name(name): component.replace(prior=component.prior.for_component(name))
+        for name, component in components.items()
+    }
 
 
 def _default_hyperprior(name: str, scale: float) -> HalfCauchy:

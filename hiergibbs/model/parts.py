@@ -37,7 +37,7 @@ class Part:
 
 def lay_out(prior: Prior, operators: Sequence[LinearMap | None]) -> Part:
     """Put a prior on the common domain of its operators."""
-    operators = _on_one_domain(operators)
+    operators = _on_one_domain(_with_margin(prior, operators))
     domain = _matched(prior, domain_of([A for A in operators if A is not None]))
     penalty = prior.penalty(domain)
     mean = _mean_on(domain, prior.mean)
@@ -58,6 +58,8 @@ def lay_out(prior: Prior, operators: Sequence[LinearMap | None]) -> Part:
 
 def domain_of(operators: Sequence[LinearMap]) -> Domain:
     """Return the domain of the operator that knows most about it."""
+    # Rows appended below an operator keep its domain.
+    operators = [getattr(A, "domain_operator", A) for A in operators]
     convolutions = [A for A in operators if isinstance(A, Convolution)]
     if convolutions:
         chosen = max(convolutions, key=lambda A: A.boundary == "open")
@@ -70,6 +72,26 @@ def domain_of(operators: Sequence[LinearMap]) -> Domain:
         if shape is not None:
             return Domain(shape, False)
     return Domain((operators[0].shape[1],), False)
+
+
+def _with_margin(prior: Prior, operators: Sequence[LinearMap | None]) -> Sequence[LinearMap | None]:
+    """Give open blurs, and identities as blurs by one tap, the margin that the prior asks for."""
+    given = [A for A in operators if A is not None]
+    is_open = [isinstance(A, Convolution) and A.boundary == "open" for A in given]
+    if not all(blur or isinstance(A, Identity) for A, blur in zip(given, is_open, strict=True)):
+        return operators
+    margin = prior.margin()
+    if margin is None or prior.shape != domain_of(given).frame_shape:
+        return operators
+
+    def widened(A: LinearMap) -> LinearMap:
+        if isinstance(A, Convolution):
+            return Convolution(A.psf, A.frame_shape, "open", A.center, margin=margin)
+        if not any(margin):
+            return A
+        return Convolution(np.ones((1,) * len(margin)), A.grid_shape, margin=margin)
+
+    return [None if A is None else widened(A) for A in operators]
 
 
 def _on_one_domain(operators: Sequence[LinearMap | None]) -> list[LinearMap | None]:

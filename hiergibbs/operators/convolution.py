@@ -44,6 +44,9 @@ class Convolution(StructuredOperator):
         each axis. The frame starts at ``taps - 1 - center``.
     center : int or tuple of int, optional
         The tap that leaves a point in place: ``taps // 2`` by default, 0 for a causal response.
+    margin : int or tuple of int, optional
+        For an open boundary, takes the place of ``min(16, n // 2)``, and makes a 1-D domain
+        periodic too.
     """
 
     def __init__(
@@ -52,6 +55,8 @@ class Convolution(StructuredOperator):
         shape: int | Sequence[int],
         boundary: str = "open",
         center: int | Sequence[int] | None = None,
+        *,
+        margin: int | Sequence[int] | None = None,
     ) -> None:
         self.frame_shape = as_shape(shape)
         self.boundary = one_of(boundary, "boundary", BOUNDARIES)
@@ -68,15 +73,16 @@ class Convolution(StructuredOperator):
             slice(reached - n - center, reached - center)
             for n, reached, center in zip(self.frame_shape, self._reached, self.center, strict=True)
         )
-        self._is_circular = boundary == "periodic" or (boundary == "open" and self.psf.ndim > 1)
+        self.margin = _checked_margin(margin, self.frame_shape, boundary)
+        self.is_circular = boundary == "periodic" or self.margin is not None
         if boundary != "open":
             self.domain_shape = self.frame_shape
-        elif self.psf.ndim == 1:
+        elif self.margin is None:
             self.domain_shape = self._reached
         else:
             self.domain_shape = tuple(
-                fft.next_fast_len(reached + min(_OPEN_MARGIN, n // 2), real=True)
-                for n, reached in zip(self.frame_shape, self._reached, strict=True)
+                fft.next_fast_len(reached + extra, real=True)
+                for extra, reached in zip(self.margin, self._reached, strict=True)
             )
         whole = tuple(slice(0, n) for n in self.frame_shape)
         self.frame = self._inner if boundary == "open" else whole
@@ -84,7 +90,8 @@ class Convolution(StructuredOperator):
 
     def with_psf(self, psf: Any, center: Sequence[int] | None = None) -> "Convolution":
         """Return the blur by another PSF, on the same frame and boundary."""
-        return Convolution(psf, self.frame_shape, self.boundary, center or self.center)
+        center = center or self.center
+        return Convolution(psf, self.frame_shape, self.boundary, center, margin=self.margin)
 
     def at(self, values: Mapping[str, float]) -> "Convolution":
         """Return the blur at given values of the PSF's parameters, the others being central."""
@@ -99,7 +106,7 @@ class Convolution(StructuredOperator):
 
     def transfer(self) -> Array:
         """Return the symbol with ``op @ x = irfftn(transfer * rfftn(x))[frame]``."""
-        if not self._is_circular:
+        if not self.is_circular:
             raise ValueError(f"a {self.psf.ndim}-D {self.boundary} convolution is not circular")
         return self._symbol
 
@@ -130,7 +137,7 @@ class Convolution(StructuredOperator):
 
     @property
     def _transform_shape(self) -> Shape:
-        if self._is_circular:
+        if self.is_circular:
             return self.domain_shape
         return tuple(fft.next_fast_len(n, real=True) for n in self._reached)
 
@@ -149,7 +156,8 @@ class Convolution(StructuredOperator):
         return fft.irfftn(spectrum, self._transform_shape, self._axes, overwrite_x=True)
 
     def _is_direct(self, grids: Array) -> bool:
-        return grids.shape[0] == self.psf.ndim == 1 and self.psf.size <= _DIRECT_TAPS
+        is_line = grids.shape[0] == self.psf.ndim == 1
+        return is_line and self.psf.size <= _DIRECT_TAPS and not self.is_circular
 
     def _matmat(self, columns: Array) -> Array:
         grids = columns_to_grids(columns, self.domain_shape)
@@ -317,11 +325,28 @@ def _checked_psf(psf: Any, shape: Shape) -> Array:
     return psf
 
 
+def _per_axis(value: Any, name: str, axes: int) -> Shape:
+    given = (value,) * axes if np.ndim(value) == 0 else tuple(value)
+    if len(given) != axes:
+        raise ValueError(
+            f"{name} must be one number, or one for each of {axes} axes; got {value!r}"
+        )
+    return tuple(whole_number(entry, name, minimum=0) for entry in given)
+
+
+def _checked_margin(margin: Any, shape: Shape, boundary: str) -> Shape | None:
+    if margin is None:
+        is_periodic = boundary == "open" and len(shape) > 1
+        return tuple(min(_OPEN_MARGIN, n // 2) for n in shape) if is_periodic else None
+    if boundary != "open":
+        raise ValueError(f"margin needs boundary='open'; got {boundary!r}")
+    return _per_axis(margin, "margin", len(shape))
+
+
 def _checked_center(center: Any, taps: Shape) -> Shape:
     if center is None:
         return tuple(count // 2 for count in taps)
-    given = (center,) * len(taps) if np.ndim(center) == 0 else tuple(center)
-    checked = tuple(whole_number(index, "center", minimum=0) for index in given)
-    if len(checked) != len(taps) or any(c >= n for c, n in zip(checked, taps, strict=True)):
+    checked = _per_axis(center, "center", len(taps))
+    if any(c >= n for c, n in zip(checked, taps, strict=True)):
         raise ValueError(f"center must index a tap of the psf of shape {taps}; got {center!r}")
     return checked

@@ -4,5 +4,6 @@ from hiergibbs.priors.base import Prior
 from hiergibbs.priors.flat import Flat
 from hiergibbs.priors.gaussian import GaussianPrior
 from hiergibbs.priors.gmrf import GMRF
+from hiergibbs.priors.matern import Matern
 
-__all__ = ["GMRF", "Flat", "GaussianPrior", "Prior"]
+__all__ = ["GMRF", "Flat", "GaussianPrior", "Matern", "Prior"]

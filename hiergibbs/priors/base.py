@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -49,6 +49,8 @@ class Penalty:
     ramp_axes: tuple[int, ...] = ()
     # The prior was given by its covariance, so the default scale matches variances, not traces.
     is_covariance: bool = False
+    # For such a prior given as a D: tr(A L⁻¹ Aᵀ) over tr(A Aᵀ).
+    variance_gain: Callable[[], float] | None = None
 
 
 class Prior(Immutable, ABC):
@@ -66,6 +68,14 @@ class Prior(Immutable, ABC):
     def extends_past_frame(self) -> bool:
         """Whether a prior given on the frame can go on over an open domain."""
         return False
+
+    def margin(self) -> Shape | None:
+        """The margin that the prior wants around an open frame, if it has a wish."""
+        return None
+
+    def for_component(self, name: str) -> Self:
+        """Return the prior with its unknown parameters named after a component."""
+        return self
 
     @abstractmethod
     def penalty(self, domain: Domain) -> Penalty:

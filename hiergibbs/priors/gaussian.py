@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from hiergibbs.operators import GridDifferences, Kronecker
@@ -79,10 +80,25 @@ def covariance_penalty(factor: LinearMap) -> Penalty:
     return Penalty(white, rank, no_null_space(rank), rank, zero, factor, is_covariance=True)
 
 
+@dataclass(eq=False)
+class _LogPseudoDeterminant:
+    """A factorisation that is made once, if at all."""
+
+    root: Matrix
+    null_space: Matrix
+
+    @cached_property
+    def value(self) -> float:
+        return roots.log_pseudo_determinant(self.root, self.null_space)
+
+    def __call__(self) -> float:
+        return self.value
+
+
 def root_penalty(root: Matrix, null_space: Matrix) -> Penalty:
     """Return the penalty of an explicit D with a known null space."""
     size, flat = null_space.shape
-    log_determinant = partial(roots.log_pseudo_determinant, root, null_space)
+    log_determinant = _LogPseudoDeterminant(root, null_space)
     return Penalty(root, size - flat, null_space, float((root * root).sum()), log_determinant)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -123,7 +123,7 @@ def _grid_penalty(shape: Shape, order: int, boundary: str) -> Penalty:
             f"a grid of shape {shape} is too small for differences of order {order} with a "
             f"{boundary} boundary; use a lower order, or Flat()"
         )
-    log_determinant = partial(_log_pseudo_determinant, matrix, null_space)
+    log_determinant = partial(_log_pseudo_determinant, shape, order, boundary)
     return Penalty(matrix, rank, null_space, matrix.trace(), log_determinant)
 
 
@@ -139,7 +139,10 @@ def _with_ramps(field: Penalty, axes: tuple[int, ...]) -> Penalty:
     )
 
 
-def _log_pseudo_determinant(matrix: GridDifferences, null_space: Array) -> float:
+@lru_cache(64)
+def _log_pseudo_determinant(shape: Shape, order: int, boundary: str) -> float:
+    matrix = GridDifferences(shape, order, boundary)
+    null_space = _grid_penalty(shape, order, boundary).null_space
     size = matrix.shape[1]
     if matrix.is_thin_plate and size in matrix.grid_shape:
         return math.log(size**2 * (size**2 - 1) / 12)

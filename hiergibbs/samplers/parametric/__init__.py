@@ -1,0 +1,40 @@
+"""Sampling unknown parameters, and any number of precisions, with x integrated out."""
+
+from hiergibbs.errors import UnsupportedModelError
+from hiergibbs.model import Model
+from hiergibbs.samplers.base import Sampler
+from hiergibbs.samplers.parametric.coordinates import Coordinates
+from hiergibbs.samplers.parametric.pricing import price_routes
+from hiergibbs.samplers.parametric.sampler import MarginalSampler
+from hiergibbs.samplers.parametric.target import EXACT_ROUTES, Target
+from hiergibbs.solvers.routes import build_on_cheapest
+
+__all__ = ["parametric_sampler"]
+
+
+def parametric_sampler(model: Model, method: str = "auto", solver: str = "auto") -> Sampler:
+    """Return the sampler of a model with unknown parameters, or with other than two terms."""
+    names = ", ".join(model.parameters)
+    if names and not model.system.is_gaussian:
+        raise UnsupportedModelError(
+            f"{names} can only be inferred with x integrated out, which local scales and "
+            "nonnegativity rule out. Infer it under a Gaussian prior and noise first, then fix it"
+        )
+    if names and method == "gibbs":
+        raise UnsupportedModelError(
+            f"method='gibbs' cannot infer {names}: given x the data pin it down, and the chain "
+            "would barely move. Use method='collapsed'"
+        )
+    coordinates = Coordinates(model)
+    routes = price_routes(model, coordinates, method, solver)
+    cheapest = next(iter(routes))
+    if cheapest == "gibbs":
+        from hiergibbs.samplers.gibbs import gibbs_sampler
+
+        return build_on_cheapest(model.system, solver, gibbs_sampler, collapse=False)
+    if cheapest == "embedded":
+        from hiergibbs.samplers.parametric.augmented import AugmentedSampler
+
+        return AugmentedSampler(model, coordinates, routes[cheapest])
+    exact = [route for route in routes if route in EXACT_ROUTES]
+    return MarginalSampler(Target(model, coordinates, exact), routes[cheapest])

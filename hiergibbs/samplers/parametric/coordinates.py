@@ -1,0 +1,113 @@
+"""The unknown parameters and log precisions as one point that is free to go anywhere."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from hiergibbs.model import Model
+from hiergibbs.operators.parameter import Parameter, PositiveParameter
+from hiergibbs.validation import Array
+
+# Beyond this, an exponential of a coordinate overflows.
+_FARTHEST = 600.0
+
+
+class Coordinate:
+    """A parameter's own coordinate u, squeezed smoothly into the support of its prior."""
+
+    def __init__(self, parameter: Parameter) -> None:
+        self.parameter = parameter
+        self._low, self._high = parameter.support
+        self._width = self._high - self._low
+
+    def inner(self, free: Array) -> tuple[Array, Array | float]:
+        """Return u, and the logarithm of its slope."""
+        if math.isfinite(self._width):
+            steep = 4 * free / self._width
+            log_slope = math.log(4) + special.log_expit(steep) + special.log_expit(-steep)
+            return np.minimum(self._low + self._width * special.expit(steep), self._high), log_slope
+        if math.isfinite(self._low):
+            return self._low + np.logaddexp(0, free), special.log_expit(free)
+        if math.isfinite(self._high):
+            return self._high - np.logaddexp(0, -free), special.log_expit(-free)
+        return free, 0.0
+
+    def free(self, inner: Array) -> Array:
+        """Invert `inner`, taking what lies outside the support to just within it."""
+        if math.isfinite(self._width):
+            share = np.clip((inner - self._low) / self._width, 1e-3, 1 - 1e-3)
+            return special.logit(share) * self._width / 4
+        for sign, bound in ((1, self._low), (-1, self._high)):
+            if math.isfinite(bound):
+                gap = np.maximum(sign * (inner - bound), 1e-2)
+                return sign * (gap + np.log(-np.expm1(-gap)))
+        return np.asarray(inner, dtype=float)
+
+    def value(self, free: Array) -> Array:
+        """Return the parameter."""
+        return self.parameter.value(self.inner(free)[0])
+
+    def log_density(self, free: Array) -> Array:
+        """Return the prior's log density in the free coordinate."""
+        inner, log_slope = self.inner(free)
+        return self.parameter.log_density(inner) + log_slope
+
+
+class Coordinates:
+    """A point holds the model's parameters, and then its unknown precisions."""
+
+    def __init__(self, model: Model) -> None:
+        terms, unknown = model.system.terms, model.system.hyperpriors
+        priors = model.parameters | {
+            f"{name}_precision": PositiveParameter(prior) for name, prior in unknown.items()
+        }
+        self.names = list(priors)
+        self.axes = [Coordinate(prior) for prior in priors.values()]
+        self.parameter_count = len(model.parameters)
+        self.precision_axes = self.axes[self.parameter_count :]
+        self.is_unknown = np.array([term.name in unknown for term in terms])
+        self._fixed = np.array([1.0 if t.name in unknown else t.precision for t in terms])
+        self._balanced = [-2 * math.log(model.scales[name]) for name in unknown]
+
+    def __len__(self) -> int:
+        return len(self.axes)
+
+    def quantiles(self, probability: Array) -> Array:
+        """Return a point with each parameter at a prior quantile, and the data's own precisions.
+
+        For a vector of probabilities the points are the columns.
+        """
+        own = self.axes[: self.parameter_count]
+        inner = [axis.parameter.quantiles(probability) for axis in own]
+        inner += [np.full(probability.shape, level) for level in self._balanced]
+        return np.array([axis.free(u) for axis, u in zip(self.axes, inner, strict=True)])
+
+    def parameter_values(self, point: Array) -> dict[str, float]:
+        """Return the parameters by name."""
+        count = self.parameter_count
+        return {self.names[k]: float(self.axes[k].value(point[k])) for k in range(count)}
+
+    def precisions(self, point: Array) -> Array:
+        """Return the precision of every term."""
+        precisions = self._fixed.copy()
+        pairs = zip(self.precision_axes, point[self.parameter_count :], strict=True)
+        precisions[self.is_unknown] = [axis.value(free) for axis, free in pairs]
+        return precisions
+
+    def with_precisions(self, point: Array, precisions: Array) -> Array:
+        """Return the point with the allowed precisions that are nearest to these."""
+        pairs = zip(self.precision_axes, np.log(precisions[self.is_unknown]), strict=True)
+        return np.r_[point[: self.parameter_count], [axis.free(level) for axis, level in pairs]]
+
+    def log_prior(self, point: Array) -> float:
+        """Return the log density of the priors."""
+        if np.abs(point).max(initial=0) > _FARTHEST:
+            return -math.inf
+        with np.errstate(over="ignore"):
+            pairs = zip(self.axes, point, strict=True)
+            return float(sum(axis.log_density(np.asarray(free)) for axis, free in pairs))
+
+    def variables(self, points: Array) -> dict[str, Array]:
+        """Return the reported values for rows of points."""
+        return {name: self.axes[k].value(points[:, k]) for k, name in enumerate(self.names)}
