@@ -41,6 +41,17 @@ def stack_rows(stacked: sparse.csr_array, term_start: Indices, order: Indices) -
     return Rows(term_start, stacked.indptr.astype(np.int64), columns, stacked.data)
 
 
+def group_by_panel(layout: Layout, rows: Rows, chosen: Indices) -> tuple[Indices, Indices]:
+    """Sort rows by the panel of their first column, leaving out empty ones.
+
+    Returns the rows, and where each panel's begin among them.
+    """
+    chosen = chosen[rows.start[chosen + 1] > rows.start[chosen]]
+    panels = layout.panel_of[rows.columns[rows.start[chosen]]]
+    ends = np.cumsum(np.bincount(panels + 1, minlength=len(layout.first)))
+    return chosen[np.argsort(panels, kind="stable")], ends
+
+
 def store_grams(grams: Sequence[Array]) -> Grams:
     """Pack matrices given in a layout, the sparse ones by their nonzero entries."""
     is_full = [4 * np.count_nonzero(gram) > len(gram) for gram in grams]

@@ -2,21 +2,17 @@
 
 import numpy as np
 
+from hiergibbs.linalg.assembly import Rows, group_by_panel
 from hiergibbs.linalg.blas import gemm, potri, symm, trsm
 from hiergibbs.linalg.compiling import kernel
-from hiergibbs.linalg.layout import Layout, diagonal_positions, locate
+from hiergibbs.linalg.layout import Indices, Layout, diagonal_positions, locate
 from hiergibbs.linalg.reflections import triangularize
 from hiergibbs.linalg.supernodal import PANEL_WIDTH, panel_at, tallest
 from hiergibbs.validation import Array
 
 
-def inverse_diagonal(layout: Layout, values: Array, *, by_roots: bool = False) -> Array:
-    """Return the diagonal of Q⁻¹ from its factor, in the layout's order.
-
-    Its error grows as the condition number of Q, or `by_roots`, which is slower, as that of L.
-    """
-    if by_roots:
-        return _variances_by_roots(layout, values)
+def inverse_diagonal(layout: Layout, values: Array) -> Array:
+    """Return the diagonal of Q⁻¹ from its factor, with errors that grow as Q's condition number."""
     inverse = values.copy()
     invert_selected(layout, inverse)
     return inverse[diagonal_positions(layout)]
@@ -56,8 +52,17 @@ def invert_selected(layout: Layout, values: Array) -> None:
         )  # fmt: skip
 
 
+def row_variances(layout: Layout, values: Array, matrix: Rows, term: int) -> Array:
+    """Return bᵀQ⁻¹b for each row b of a term, with errors that grow as L's condition number."""
+    top, end = matrix.term_start[term : term + 2]
+    members, ends = group_by_panel(layout, matrix, np.arange(top, end))
+    return _variances_by_roots(layout, values, matrix, members, ends)[top:end]
+
+
 @kernel
-def _variances_by_roots(layout: Layout, values: Array) -> Array:
+def _variances_by_roots(
+    layout: Layout, values: Array, matrix: Rows, members: Indices, ends: Indices
+) -> Array:
     """Carry square roots of Σ from each panel to its children, instead of Σ itself.
 
     The rows of a root are like draws: back substitution extends them to the panel's own columns.
@@ -66,14 +71,14 @@ def _variances_by_roots(layout: Layout, values: Array) -> Array:
     panels, room, nothing = len(layout.height), tallest(layout), np.empty((0, 0))
     roots, last_child = [nothing] * panels, np.empty(panels, np.int64)
     places, stairs, work = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
-    variances = np.empty(len(layout.panel_of))
+    variances, place = np.zeros(len(matrix.start)), np.empty(len(layout.panel_of), np.int64)
     for panel in range(panels - 1, -1, -1):
         _, width, _, rows = panel_at(layout, panel)
         last_child[panel] = -1
         if len(rows) > width:
             last_child[layout.panel_of[rows[width]]] = panel
     for panel in range(panels - 1, -1, -1):
-        first, width, start, rows = panel_at(layout, panel)
+        _, width, start, rows = panel_at(layout, panel)
         height, count = len(rows), len(rows) - width
         root = np.zeros((height, height))
         if count:
@@ -99,11 +104,17 @@ def _variances_by_roots(layout: Layout, values: Array) -> Array:
             (root, width), height, 0.0, (root, 0), height,
         )  # fmt: skip
         trsm("L", "L", "T", "N", width, height, 1.0, (values, start), height, (root, 0), height)
-        for j in range(width):
-            total = 0.0
-            for i in range(height - j):
-                total += root[i, j] ** 2
-            variances[first + j] = total
+        for j in range(height):
+            place[rows[j]] = j
+        for row in members[ends[panel] : ends[panel + 1]]:
+            top, length = matrix.start[row], matrix.start[row + 1] - matrix.start[row]
+            for j in range(length):
+                places[j] = place[matrix.columns[top + j]]
+            for i in range(height - places[0]):
+                total = 0.0
+                for j in range(length):
+                    total += root[i, places[j]] * matrix.entries[top + j]
+                variances[row] += total**2
         if last_child[panel] >= 0:
             roots[panel] = root
     return variances

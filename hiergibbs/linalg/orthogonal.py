@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hiergibbs.linalg.assembly import Rows
+from hiergibbs.linalg.assembly import Rows, group_by_panel
 from hiergibbs.linalg.compiling import kernel
 from hiergibbs.linalg.layout import Indices, Layout
 from hiergibbs.linalg.reflections import triangularize
@@ -12,10 +12,8 @@ from hiergibbs.validation import Array
 
 def factorize_rows(layout: Layout, rows: Rows, scales: Array, values: Array) -> None:
     """Write the factor L of Bᵀ diag(scales)² B into `values`; a singular one has a zero pivot."""
-    used = np.flatnonzero((scales != 0) & (np.diff(rows.start) > 0))
-    panels = layout.panel_of[rows.columns[rows.start[used]]]
-    ends = np.cumsum(np.bincount(panels + 1, minlength=len(layout.first)))
-    _reduce_fronts(layout, rows, scales, used[np.argsort(panels, kind="stable")], ends, values)
+    members, ends = group_by_panel(layout, rows, np.flatnonzero(scales))
+    _reduce_fronts(layout, rows, scales, members, ends, values)
 
 
 @kernel

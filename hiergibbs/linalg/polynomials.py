@@ -1,4 +1,4 @@
-"""Chebyshev polynomials in M = L⁻¹PL⁻ᵀ, applied to many vectors at once."""
+"""Polynomials in M = L⁻¹PL⁻ᵀ, applied to many vectors at once."""
 
 import numpy as np
 
@@ -6,8 +6,8 @@ from hiergibbs.linalg import tiles
 from hiergibbs.linalg.assembly import Rows
 from hiergibbs.linalg.compiling import kernel
 from hiergibbs.linalg.factor import substitute_block
-from hiergibbs.linalg.layout import Indices, Layout, aligned_zeros
-from hiergibbs.linalg.tiles import TILE
+from hiergibbs.linalg.layout import Indices, Layout
+from hiergibbs.linalg.tiles import TILE, whole_tiles
 from hiergibbs.validation import Array
 
 
@@ -19,45 +19,34 @@ def solve_series(
     vectors: Array,
     work: Array,
 ) -> Array:
-    """Return L⁻ᵀ Σₖ cₖ Tₖ(2M - I) z for each column z of `vectors`, as a view of `work`.
+    """Return L⁻ᵀ Σₖ cₖ Mᵏ z for each column z of `vectors`, using two rows of `work`.
 
     P = Bᵀ diag(w) B is given as (rows, term, w). `coefficients` has a row for each k and a column
-    for each vector. A step of Clenshaw's recurrence costs two substitutions, and skips the last
-    columns while their coefficients are zero, so columns should come by falling degree.
+    for each vector. A step of Horner's rule costs two substitutions, and skips the last columns
+    while their coefficients are zero, so columns should come by falling degree.
     """
     size, count = vectors.shape
-    near, far, solved, image = work[:, : size * count]
     used = np.logical_or.accumulate(coefficients[::-1] != 0)[::-1] * np.arange(1, count + 1)
-    widths = [*(-(-used.max(axis=1) // TILE) * TILE), 0, 0]
+    widths = whole_tiles(used.max(axis=1))
     widths[0] = count
-
-    def block(space: Array, degree: int) -> Array:
-        return space[: size * widths[degree]].reshape(size, widths[degree])
-
-    for degree in range(len(coefficients) - 1, -1, -1):
-        if widths[degree + 1]:
-            substitute_block(layout, values, block(solved, degree + 1), True)
-            _apply_gram(*penalty, block(solved, degree + 1), block(image, degree + 1))
-            substitute_block(layout, values, block(image, degree + 1), False)
-        _clenshaw_step(
-            coefficients[degree],
-            vectors,
-            2.0 if degree else 1.0,
-            block(image, degree + 1),
-            block(near, degree + 1),
-            block(far, degree + 2),
-            block(solved, degree),
-        )
-        if degree:
-            np.copyto(block(far, degree), block(solved, degree))
-            near, far = far, near
-    substitute_block(layout, values, block(solved, 0), True)
-    return block(solved, 0)
+    total = np.empty((size, 0))
+    for terms, width in zip(coefficients[::-1], widths[::-1], strict=True):
+        image = work[1, : total.size].reshape(total.shape)
+        if image.size:
+            _apply_gram(*penalty, total, image)
+            substitute_block(layout, values, image, False)
+        total = work[0, : size * width].reshape(size, width)
+        _add_multiples(terms, vectors, image, total)
+        substitute_block(layout, values, total, True)
+    return total
 
 
-def series_workspace(size: int, count: int) -> Array:
-    """Return room for `solve_series` on up to `count` vectors."""
-    return aligned_zeros(4, size * count)
+@kernel
+def fill_normals(rng: np.random.Generator, block: Array, count: int) -> None:
+    """Fill the first columns with standard normals, several times faster than NumPy does."""
+    for i in range(len(block)):
+        for k in range(block.shape[1]):
+            block[i, k] = rng.standard_normal() if k < count else 0.0
 
 
 @kernel
@@ -77,32 +66,24 @@ def _apply_gram(rows: Rows, term: int, weights: Array, x: Array, out: Array) -> 
 
 
 @kernel
-def _clenshaw_step(
-    coefficients: Array,
-    vectors: Array,
-    scale: float,
-    image: Array,
-    near: Array,
-    far: Array,
-    out: Array,
-) -> None:
-    """out = c·z + scale·(2·image - near) - far, where narrower blocks count as padded by zeros."""
+def _add_multiples(scales: Array, vectors: Array, image: Array, out: Array) -> None:
+    """Write scales · vectors + image, where a narrower image counts as padded by zeros."""
+    zeros, known = np.zeros(TILE), image.shape[1]
     for i in range(len(out)):
-        for k in range(out.shape[1]):
-            out[i, k] = coefficients[k] * vectors[i, k]
-        for k in range(near.shape[1]):
-            out[i, k] += scale * (2 * image[i, k] - near[i, k])
-        for k in range(far.shape[1]):
-            out[i, k] -= far[i, k]
+        for lane in range(0, out.shape[1], TILE):
+            target, factors = (out, i * out.shape[1] + lane, 1), (scales, lane, 1)
+            vector = (vectors, i * vectors.shape[1] + lane, 1)
+            if lane < known:
+                tiles.multiply_add(target, factors, vector, (image, i * known + lane, 1))
+            else:
+                tiles.multiply_add(target, factors, vector, (zeros, 0, 1))
 
 
 @kernel
-def add_columns_to_rows(
-    block: Array, position: Indices, scales: Array, targets: Indices, out: Array
-) -> None:
-    """out[targets[k], i] += scales[k] · block[position[i], k], in pieces that stay in the cache."""
+def add_columns_to_rows(block: Array, position: Indices, targets: Indices, out: Array) -> None:
+    """out[targets[k], i] += block[position[i], k], in pieces that stay in the cache."""
     for left in range(0, len(position), 64):
         for k in range(len(targets)):
-            row, scale = out[targets[k]], scales[k]
+            row = out[targets[k]]
             for i in range(np.uint64(left), np.uint64(min(left + 64, len(position)))):
-                row[i] += scale * block[np.uint64(position[i]), k]
+                row[i] += block[np.uint64(position[i]), k]

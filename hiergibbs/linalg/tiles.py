@@ -20,6 +20,11 @@ _INDEX = ir.IntType(64)
 _FUSED = ("contract",)
 
 
+def whole_tiles(count: Any) -> Any:
+    """Round up to a multiple of the tile size."""
+    return count + -count % TILE
+
+
 class _Tile:
     """Emits the loads and stores of one tile."""
 
@@ -178,6 +183,13 @@ forward_tile = _substitution(transposed=False, single=False)
 backward_tile = _substitution(transposed=True, single=False)
 forward_vector = _substitution(transposed=False, single=True)
 backward_vector = _substitution(transposed=True, single=True)
+
+
+@_operation
+def multiply_add(builder: Any, target: _Tile, first: _Tile, second: _Tile, addend: _Tile) -> None:
+    """target[0] = first[0] · second[0] + addend[0], lane by lane."""
+    product = builder.fmul(first.load(0), second.load(0), flags=_FUSED)
+    target.store(0, builder.fadd(product, addend.load(0), flags=_FUSED))
 
 
 @_operation

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from hiergibbs.linalg import assembly, factor
-from hiergibbs.linalg.inversion import inverse_diagonal, invert_selected
+from hiergibbs.linalg.inversion import inverse_diagonal, invert_selected, row_variances
 from hiergibbs.linalg.layout import aligned_zeros, band_layout, inverse_permutation
 from hiergibbs.linalg.ordering import choose_ordering, dense_ordering
 from hiergibbs.linalg.orthogonal import factorize_rows
@@ -75,9 +75,10 @@ def check_kernels(kind, size, rows, per_row, seed):
     np.testing.assert_allclose(image, permuted[:rows] @ vector[:size], atol=1e-10)
     np.testing.assert_allclose(back[:size], permuted[:rows].T @ image, atol=1e-9)
 
-    for by_roots in (False, True):
-        variances = inverse_diagonal(layout, values, by_roots=by_roots)
-        np.testing.assert_allclose(variances[:size], np.diag(covariance), atol=1e-10)
+    variances = inverse_diagonal(layout, values)[:size], row_variances(layout, values, stack, 0)
+    np.testing.assert_allclose(variances[0], np.diag(covariance), atol=1e-10)
+    leverages = ((permuted @ covariance) * permuted).sum(axis=1)
+    np.testing.assert_allclose(variances[1], leverages[:rows], atol=1e-10)
     invert_selected(layout, values)
     stored = unpacked(layout, np.ones_like(values))
     np.testing.assert_allclose(unpacked(layout, values), stored * covariance, atol=1e-10)

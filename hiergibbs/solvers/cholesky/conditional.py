@@ -5,10 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from hiergibbs.linalg.rounding import EPSILON
-from hiergibbs.solvers.cholesky.equations import Factor, LocalWeights, NormalEquations, out_of_reach
+from hiergibbs.solvers.cholesky.equations import (
+    MEAN_TOLERANCE,
+    Factor,
+    LocalWeights,
+    NormalEquations,
+    out_of_reach,
+)
 from hiergibbs.validation import Array
-
-_MEAN_TOLERANCE = 1e-6  # in posterior standard deviations
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +56,7 @@ def condition(
     centre = factor.backward(factor.forward(side))
     # Rounding moves the mean in proportion to its own size, which an offset can make large.
     size = (factor.diagonal * centre) @ centre / len(centre)
-    if EPSILON**2 * factor.magnification * size > _MEAN_TOLERANCE**2:
+    if EPSILON**2 * factor.magnification * size > MEAN_TOLERANCE**2:
         weights = equations.row_weights(precisions, local)
         centre, _, _ = equations.minimize(factor, weights, targets, centre)
     return CholeskyConditional(equations, factor, centre)

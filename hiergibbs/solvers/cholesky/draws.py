@@ -5,31 +5,41 @@ for ε = γ/γ₀ - 1
 
     x = x̂(γ₀) - ε L⁻ᵀ(I + εM)⁻¹MLᵀx̂(γ₀) + λ^-½ L⁻ᵀ(I + εM)^-½ z,   z ~ N(0, I).
 
-Both functions of M are Chebyshev series, cut off at `TOLERANCE`.
+Both functions of M are Chebyshev series, cut off at the tolerances below.
 """
 
 import threading
 from collections.abc import Iterator
 from functools import lru_cache, partial
+from math import comb
 from typing import Any
 
 import numpy as np
 
-from hiergibbs.linalg.polynomials import add_columns_to_rows, series_workspace, solve_series
-from hiergibbs.linalg.tiles import TILE
+from hiergibbs.linalg.layout import aligned_zeros
+from hiergibbs.linalg.polynomials import add_columns_to_rows, fill_normals, solve_series
+from hiergibbs.linalg.tiles import TILE, whole_tiles
 from hiergibbs.solvers.base import SCAN_STEP
 from hiergibbs.solvers.cholesky.curves import Curves
-from hiergibbs.solvers.cholesky.equations import Factor, out_of_reach
+from hiergibbs.solvers.cholesky.equations import MEAN_TOLERANCE, Factor, out_of_reach
 from hiergibbs.solvers.cholesky.pencil import PRIOR, Data, Factors
 from hiergibbs.solvers.cholesky.plateaus import SERIES_DEGREE, Plateau
 from hiergibbs.validation import Array
 
-# The error of the mean and of the spread of any linear function of x, in its standard deviations.
-TOLERANCE = 1e-6
+# The relative error of the spread of any linear function of x. Past 10,000 unknowns it shrinks as
+# 1/√n, so that the errors of all directions together stay below 1e-3 in total variation.
+SPREAD_TOLERANCE = 1e-5
 
 _ANGLES = np.pi * (np.arange(32) + 0.5) / 32
 _SPECTRUM = (1 + np.cos(_ANGLES))[:, None] / 2
 _TO_CHEBYSHEV = np.cos(np.outer(np.arange(32), _ANGLES)) * np.r_[1, [2] * 31][:, None] / 32
+# Tₖ(2m - 1) in powers of m. Series of the spread are short enough for these to lose few digits.
+_TO_POWERS = np.array(
+    [
+        [(-1) ** (k + j) * (4**j * comb(k + j, 2 * j) * k / (k + j) if j else 1) for k in range(32)]
+        for j in range(32)
+    ]
+)
 _FINEST_SPACING = 1 / 32
 _CHUNK_VALUES = 2**22
 
@@ -77,6 +87,7 @@ class Draws:
         self._factors, self._data, self._curves = factors, data, curves
         self._means = lru_cache(min(factors.capacity, 64))(partial(MeanSeries, factors, data))
         equations = factors.equations
+        self._tolerance = SPREAD_TOLERANCE * min(1, 100 / np.sqrt(equations.padded_size))
         # A band is fastest on a block that stays in the cache, and BLAS on a wide one.
         best = 32 if equations.layout.banded and equations.padded_size > 2048 else 256
         self._chunk = int(
@@ -132,24 +143,32 @@ class Draws:
         else:
             change = np.expm1(log_ratio - anchor)
             growth = 1 + change * _SPECTRUM
-            spread = _series(growth**-0.5, TOLERANCE / np.sqrt(1 + np.maximum(change, 0)))
-            length = means.length * np.sqrt(noise_precision * (1 + np.maximum(change, 0)))
-            shift = _series(-change / growth, TOLERANCE / np.maximum(length, 1e-100))
+            stiffening = np.sqrt(1 + np.maximum(change, 0))
+            spread = _series(growth**-0.5, self._tolerance / stiffening)
+            length = means.length * np.sqrt(noise_precision) * stiffening
+            shift = _series(-change / growth, MEAN_TOLERANCE / np.maximum(length, 1e-100))
         z = means.evaluate(factor, shift)
+        powers = _TO_POWERS[: len(spread), : len(spread)] @ spread
+        self._add_noise(factor, means.penalty_weights, powers / np.sqrt(noise_precision), z, rng)
+        return z
 
+    def _add_noise(
+        self, factor: Factor, weights: Array, powers: Array, z: Array, rng: np.random.Generator
+    ) -> None:
+        """Add L⁻ᵀp(M)·noise to each row of z, for the polynomial p in that column of `powers`."""
         equations = self._factors.equations
-        penalty = equations.rows, PRIOR, means.penalty_weights
-        order = np.argsort(-np.count_nonzero(spread, axis=0), kind="stable")
-        work = series_workspace(equations.padded_size, min(self._chunk, len(z) + -len(z) % TILE))
+        size, penalty = equations.padded_size, (equations.rows, PRIOR, weights)
+        order = np.argsort(-np.count_nonzero(powers, axis=0), kind="stable")
+        work = aligned_zeros(3, size * min(self._chunk, whole_tiles(len(z))))
         for first in range(0, len(z), self._chunk):
             chosen = order[first : first + self._chunk]
-            coefficients = np.zeros((len(spread), len(chosen) + -len(chosen) % TILE))
-            coefficients[:, : len(chosen)] = spread[:, chosen]
-            normals = rng.standard_normal((equations.padded_size, coefficients.shape[1]))
+            count, width = len(chosen), whole_tiles(len(chosen))
+            coefficients = np.zeros((len(powers), width))
+            coefficients[:, :count] = powers[:, chosen]
+            normals = work[2, : size * width].reshape(size, width)
+            fill_normals(rng, normals, count)
             block = solve_series(factor.layout, factor.values, penalty, coefficients, normals, work)
-            scales = noise_precision[chosen] ** -0.5
-            add_columns_to_rows(block, equations.position, scales, chosen, z)
-        return z
+            add_columns_to_rows(block, equations.position, chosen, z)
 
 
 def _series(values: Array, tolerance: Array) -> Array:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from hiergibbs.errors import ConditioningError
 from hiergibbs.linalg import assembly, factor
-from hiergibbs.linalg.inversion import inverse_diagonal
+from hiergibbs.linalg.inversion import inverse_diagonal, row_variances
 from hiergibbs.linalg.layout import Layout, aligned_zeros, inverse_permutation
 from hiergibbs.linalg.ordering import Ordering, choose_ordering
 from hiergibbs.linalg.orthogonal import factorize_rows
@@ -21,6 +21,7 @@ from hiergibbs.validation import Array
 
 # The largest accepted bound on the error of log det Q, and on the relative error of a variance.
 ROUNDING_LIMIT = 1e-4
+MEAN_TOLERANCE = 1e-6  # in posterior standard deviations
 
 LocalWeights = Sequence[Array | None]
 
@@ -55,8 +56,12 @@ class Factor:
 
     def inverse_diagonal(self) -> Array:
         """Return the diagonal of Q⁻¹."""
-        by_roots = EPSILON * self.magnification > ROUNDING_LIMIT
-        return inverse_diagonal(self.layout, self.values, by_roots=by_roots)
+        if EPSILON * self.magnification < ROUNDING_LIMIT:
+            return inverse_diagonal(self.layout, self.values)
+        size = len(self.diagonal)
+        steps = np.arange(size + 1)
+        units = assembly.Rows(steps[[0, -1]], steps, steps[:-1].astype(np.uint32), np.ones(size))
+        return row_variances(self.layout, self.values, units, 0)
 
     def log_determinant(self) -> float:
         """Return log det Q."""

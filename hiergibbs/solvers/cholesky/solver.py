@@ -80,7 +80,7 @@ class CholeskySolver(RatioSolver):
         fit = data.fit(factor, log_ratio)
         if factor is not None and fit is not None:
             mean = readout(data.trend + fit.deviation[self.equations.position])
-            return mean, reported_variances(self.equations, factor, readout)
+            return mean, reported_variances(self.equations, factor, self.system)
         for plateau, _ in curves.plateaus(np.array([log_ratio])):
             means, variances = np.stack([self.moments(u) for u in plateau.support], axis=1)
             return plateau.extrapolate(log_ratio, means), plateau.variances(log_ratio, variances)

@@ -4,26 +4,32 @@ import numpy as np
 from scipy import sparse
 
 from hiergibbs.linalg.factor import substitute_block
+from hiergibbs.linalg.inversion import row_variances
 from hiergibbs.linalg.layout import aligned_zeros
-from hiergibbs.linalg.tiles import TILE
+from hiergibbs.linalg.tiles import TILE, whole_tiles
 from hiergibbs.operators.linear_map import dense, explicit, stored_entries
 from hiergibbs.solvers.cholesky.equations import Factor, NormalEquations
-from hiergibbs.system import Readout
+from hiergibbs.solvers.cholesky.pencil import DATA
+from hiergibbs.system import System
 from hiergibbs.validation import Array
 
 _CHUNK_VALUES = 2**22
 _FEW_COLUMNS = 64
 
 
-def reported_variances(equations: NormalEquations, factor: Factor, readout: Readout) -> Array:
+def reported_variances(equations: NormalEquations, factor: Factor, system: System) -> Array:
     """Return the diagonal of FQ⁻¹Fᵀ, where x = Fz.
 
     Where F picks one unknown for each x and adds a few shared ones, such as ramps, this takes a
-    selected inversion and a solve for each shared unknown. Otherwise it takes one for each x.
+    selected inversion and a solve for each shared unknown. The data matrix as F needs only the
+    pattern of the factor too. Any other F takes a solve for each x.
     """
+    readout = system.readout
     kept = slice(None) if readout.kept is None else readout.kept
     if readout.basis is None:
         return factor.inverse_diagonal()[equations.position][kept]
+    if readout.basis is system.terms[DATA].matrix:
+        return row_variances(factor.layout, factor.values, equations.rows, DATA)[kept]
     is_opaque = stored_entries(readout.basis) is None
     basis = (dense(readout.basis) if is_opaque else explicit(readout.basis))[kept]
     if sparse.issparse(basis):
@@ -44,7 +50,7 @@ def reported_variances(equations: NormalEquations, factor: Factor, readout: Read
     step = max(TILE, _CHUNK_VALUES // equations.padded_size)
     for first in range(0, len(variances), step):
         rows = dense(basis[first : first + step])
-        block = aligned_zeros(equations.padded_size, len(rows) + -len(rows) % TILE)
+        block = aligned_zeros(equations.padded_size, whole_tiles(len(rows)))
         block[equations.position, : len(rows)] = rows.T
         substitute_block(factor.layout, factor.values, block, False)
         variances[first : first + step] = np.einsum("ij,ij->j", block, block)[: len(rows)]

@@ -8,9 +8,13 @@ import pytest
 from scipy import linalg, sparse
 
 from hiergibbs.errors import ConditioningError
+from hiergibbs.linalg.ordering import supernodal_ordering
 from hiergibbs.operators import Convolution, GridDifferences, Identity, SideBySide
 from hiergibbs.operators.linear_map import dense
 from hiergibbs.solvers.cholesky import plan
+from hiergibbs.solvers.cholesky.draws import SPREAD_TOLERANCE
+from hiergibbs.solvers.cholesky.solver import CholeskySolver
+from hiergibbs.solvers.cholesky.structure import stacked_matrix
 from hiergibbs.system import Readout
 from tests.solvers.cholesky.systems import make_system, smoothing
 
@@ -74,10 +78,6 @@ NAMES = ["noise", "line", "gaps", "ring", "proper", "wide", "tall", "image", "vo
 
 @pytest.fixture(params=["chosen", "supernodal"])
 def solver_for(request):
-    from hiergibbs.linalg.ordering import supernodal_ordering
-    from hiergibbs.solvers.cholesky.solver import CholeskySolver
-    from hiergibbs.solvers.cholesky.structure import stacked_matrix
-
     def supernodal(system):
         order = np.random.default_rng(0).permutation(system.size)
         return CholeskySolver(system, supernodal_ordering("random", stacked_matrix(system), order))
@@ -85,16 +85,15 @@ def solver_for(request):
     return supernodal if request.param == "supernodal" else lambda system: plan(system).build()
 
 
-class Scripted:
-    """A generator whose normals are given vectors, one for each draw in turn."""
+@pytest.fixture
+def scripted(monkeypatch):
+    """Let a vector stand in for the generator: it gives the normals of every draw."""
 
-    def __init__(self, vector):
-        self.vector = vector
+    def fill(vector, block, count):
+        block[:] = 0
+        block[: len(vector)] = vector[:, None]
 
-    def standard_normal(self, shape):
-        normals = np.zeros(shape)
-        normals[: len(self.vector)] = self.vector[:, None]
-        return normals
+    monkeypatch.setattr("hiergibbs.solvers.cholesky.draws.fill_normals", fill)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -125,22 +124,21 @@ def test_moments_at_every_ratio(name, solver_for):
     [[-1.03, -1.0, -0.96, -0.99], [-0.9, 0, 0.1, 0.9], [-70, -25, -3.01, 0.99, 9, 24, 80]],
     ids=["narrow", "broad", "plateaus"],
 )
+@pytest.mark.usefixtures("scripted")
 def test_draws_have_the_exact_mean_and_covariance(name, log_ratio, solver_for):
     system, log_ratio = build(name), np.array(log_ratio, float)
     solver, exact = solver_for(system), Exact(system)
     # Where the data are fitted exactly, λ grows as 1/γ.
     noise = 4 / np.minimum(np.exp(log_ratio), 1)
-    means = solver.draw_many(noise, log_ratio, Scripted(np.zeros(1)))
+    means = solver.draw_many(noise, log_ratio, np.zeros(1))
     # Larger than any mean, so that subtracting it loses nothing.
     units = 1e30 * np.eye(system.size)
-    roots = (
-        np.stack([solver.draw_many(noise, log_ratio, Scripted(u)) for u in units], axis=2) / 1e30
-    )
+    roots = np.stack([solver.draw_many(noise, log_ratio, u) for u in units], axis=2) / 1e30
     for k, u in enumerate(log_ratio):
         mean, root = exact.mean_and_root(u)
         covariance, sd = root @ root.T / noise[k], np.linalg.norm(root, axis=1) / noise[k] ** 0.5
         assert (np.abs(means[k] - mean) < 2e-6 * sd + 1e-10).all()
-        bound = 1e-5 * np.outer(sd + 1e-8 * sd.max(), sd + 1e-8 * sd.max())
+        bound = 2 * SPREAD_TOLERANCE * np.outer(sd + 1e-8 * sd.max(), sd + 1e-8 * sd.max())
         assert (np.abs(roots[k] @ roots[k].T - covariance) < bound + 1e-14 * sd.max() ** 2).all()
 
 
@@ -155,10 +153,13 @@ def test_draws_of_a_long_block_are_independent():
     assert abs(np.diag(scores).mean()) < 4.5 / np.sqrt(count)
 
 
-@pytest.mark.parametrize("basis", ["none", "ramps", "dense", "sums"])
+@pytest.mark.parametrize("basis", ["none", "ramps", "dense", "sums", "data"])
+@pytest.mark.usefixtures("scripted")
 def test_the_readout_is_honoured(basis):
     rng = np.random.default_rng(0)
+    A = Convolution(rng.random(5), 60, "reflect")
     bases = {
+        "data": A,
         "none": None,
         "ramps": SideBySide(Identity(57), rng.standard_normal((57, 3))),
         "dense": rng.standard_normal((45, 60)),
@@ -166,14 +167,12 @@ def test_the_readout_is_honoured(basis):
     }
     kept, offset = np.arange(3, 28), rng.standard_normal(25)
     readout = Readout((25,), offset, bases[basis], kept)
-    system = make_system(
-        Identity(60), rng.random(60), GridDifferences(60, 1, "zero"), readout=readout
-    )
+    system = make_system(A, rng.random(60), GridDifferences(60, 1, "zero"), readout=readout)
     solver, (mean, root) = plan(system).build(), Exact(system).mean_and_root(1.5)
     F = (np.eye(60) if basis == "none" else dense(bases[basis]))[kept]
     expected = offset + F @ mean, np.square(F @ root).sum(axis=1)
     np.testing.assert_allclose(solver.moments(1.5), expected, atol=1e-10)
-    draw = solver.draw_many(np.ones(1), np.array([1.5]), Scripted(np.zeros(1)))
+    draw = solver.draw_many(np.ones(1), np.array([1.5]), np.zeros(1))
     np.testing.assert_allclose(draw[0], expected[0], atol=1e-6)
 
 
