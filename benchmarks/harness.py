@@ -1,6 +1,7 @@
 """One-core timing, effective draws per second, and Markdown tables."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -25,6 +26,14 @@ def timed(job: Callable[[], Any], repeats: int = 1) -> tuple[Any, float]:
         result = job()
         seconds.append(time.perf_counter() - start)
     return result, float(np.median(seconds))
+
+
+def peak_gibibytes() -> float:
+    """Return this process's peak resident memory; measure a job in a process of its own."""
+    import resource  # not on Windows
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / 2 ** (30 if sys.platform == "darwin" else 20)
 
 
 def watched_entries(size: int) -> np.ndarray:

@@ -169,7 +169,8 @@ class _Scan:
             density += term.rank * log / 2
             if isinstance(term.precision, Hyperprior):
                 # A steep slope rather than a wall leads the scan towards a bounded support.
-                inside = np.clip(log, *(np.array(term.precision.log_support) + (1e-9, -1e-9)))
+                lower, upper = term.precision.log_support
+                inside = np.clip(log, lower + 1e-9, upper - 1e-9)
                 density += term.precision.log_density(inside) - 1e9 * np.abs(log - inside)
                 log[...] = inside
         return density.max(axis=1), np.exp(logs[:, np.arange(len(t)), density.argmax(axis=1)].T)

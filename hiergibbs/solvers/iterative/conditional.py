@@ -15,6 +15,7 @@ from hiergibbs.validation import Array
 TOLERANCE = 0.01
 # The same for rounding, which is spread over all directions rather than aimed at one.
 _ROUNDING_TOLERANCE = 0.1
+_CHECK_EVERY = 200  # iterations, so that a solve lost to rounding fails early
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,8 @@ class IterativeConditional:
             previous, size = size, float(gradient @ descent)
             if not np.isfinite(size):
                 break
+            if (iteration + 1) % _CHECK_EVERY == 0:
+                self._check_rounding(target - self._forward(z) - residual)
             if size <= threshold:
                 bound = float(gradient @ self.prior_inverse(gradient))
                 if bound <= TOLERANCE**2:
