@@ -20,6 +20,7 @@ _COARSE_SPACINGS = math.log(0.1), 0.0
 _LARGEST_REVERSAL = 0.8
 _PILOT_LENGTHS = 6, 12, 24, 48, 96, 192
 _OVERDISPERSION = 2.0
+_SPARSE = 0.5
 
 
 class EmbeddedSampler:
@@ -35,18 +36,18 @@ class EmbeddedSampler:
 
     def __init__(self, solver: Solver) -> None:
         assert isinstance(solver, EmbeddedSolver)
-        self._solver, system = solver, solver.system
+        self.solver, system = solver, solver.system
         self.block_size = block_size(solver.sweep_seconds, system.size)
         self._hyperpriors = {
             k: term.precision
             for k, term in enumerate(system.terms)
             if isinstance(term.precision, Hyperprior)
         }
-        embedding, (data, prior) = solver.completer.embedding, system.terms
+        embedding, prior = solver.completer.embedding, system.terms[1]
         self._reversal = min(1 / embedding.information - 1, _LARGEST_REVERSAL)
         self._power = (prior.rank + embedding.noisy_count) / 2
         # With error bars or few data, x holds λ less tightly than the fill does.
-        sparse = embedding.noisy_count > 0 or 3 * data.rank < 2 * len(data.weights)
+        sparse = embedding.noisy_count > 0 or embedding.information < _SPARSE
         self._refits_noise = sparse and 0 in self._hyperpriors
 
         likely = zip(system.terms, solver.likely_precisions, strict=True)
@@ -64,7 +65,7 @@ class EmbeddedSampler:
 
     def advance(self, state: State, rng: np.random.Generator, count: int) -> tuple[State, Block]:
         """Run `count` sweeps."""
-        system, point = self._solver.system, state["log_precisions"]
+        system, point = self.solver.system, state["log_precisions"]
         x = np.empty((count, math.prod(system.readout.shape)))
         points, iterations = np.empty((count, 2)), np.empty(count, dtype=np.int64)
         for draw in range(count):
@@ -76,7 +77,7 @@ class EmbeddedSampler:
         return {"log_precisions": point}, Block(x, variables, {"iterations": iterations})
 
     def _sweep(self, point: Array, rng: np.random.Generator) -> tuple[Array, Array, int]:
-        solver, data = self._solver, self._solver.system.terms[0]
+        solver, data = self.solver, self.solver.system.terms[0]
         completion = solver.completer.complete(*_noise_and_log_ratio(point), rng)
         if self._hyperpriors:
             log_density = partial(self._log_density, solver.completer.curves(completion))
@@ -99,7 +100,7 @@ class EmbeddedSampler:
         log_noise, log_ratio = points[:, 0], points[:, 1] - points[:, 0]
         with np.errstate(all="ignore"):
             misfit, log_determinant = curves(log_ratio)
-            rank = self._solver.system.terms[1].rank
+            rank = self.solver.system.terms[1].rank
             levels = self._power * log_noise
             levels += (rank * log_ratio - log_determinant - np.exp(log_noise) * misfit) / 2
             for k, hyperprior in self._hyperpriors.items():
@@ -117,7 +118,7 @@ class EmbeddedSampler:
 
     def _principal_spacings(self, point: Array, rng: np.random.Generator) -> Array:
         """Return steps along which log λ and log δ are uncorrelated given typical complete data."""
-        completer, system = self._solver.completer, self._solver.system
+        completer, system = self.solver.completer, self.solver.system
         data, prior = system.terms
         completed = replace(data, rank=system.size + completer.embedding.noisy_count)
         curves = completer.curves(completer.complete(*_noise_and_log_ratio(point), rng))

@@ -7,6 +7,7 @@ missing data. The vector (u at the free points, β) is called the fill.
 """
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -89,8 +90,8 @@ class Embedding:
         flat = np.moveaxis(np.ravel_multi_index(np.ix_(*places), self.shape), axis, 0)
         return np.ascontiguousarray(np.searchsorted(self.free, flat))
 
-    def frame_mask(self) -> np.ndarray:
-        """Return which points of the domain lie in the frame."""
+    def outside_slabs(self, axes: Collection[int]) -> np.ndarray:
+        """Return which points of the domain lie in none of the slabs across `axes`."""
         mask = np.zeros(self.shape, dtype=bool)
-        mask[self.frame] = True
+        mask[tuple(s if axis in axes else slice(None) for axis, s in enumerate(self.frame))] = True
         return mask

@@ -4,7 +4,8 @@ import numpy as np
 
 from hiergibbs.solvers.embedded.embedding import Embedding
 from hiergibbs.solvers.embedded.holes import HoleSolve
-from hiergibbs.solvers.embedded.slabs import SlabSolve
+from hiergibbs.solvers.embedded.patches import PatchSolve, find_patches
+from hiergibbs.solvers.embedded.slabs import WIDEST_SLAB, SlabSolve
 from hiergibbs.validation import Array
 
 _SINGLE_PRECISION_CONDITION = 1e8
@@ -44,17 +45,19 @@ class Preconditioner:
         self.unit = float(symbol.max())
         scaled = symbol / self.unit
         slabs = {
-            axis: SlabSolve(scaled, embedding.shape, axis, positions)
-            for axis in range(symbol.ndim)
-            if (positions := embedding.slab(axis)).size
+            axis: SlabSolve(scaled, embedding.shape, axis, embedding.slab(axis))
+            for axis, (n, inside) in enumerate(zip(embedding.shape, embedding.frame, strict=True))
+            if 0 < n - (inside.stop - inside.start) <= WIDEST_SLAB
         }
-        self._parts: list[SlabSolve | HoleSolve] = list(slabs.values())
-        in_frame = embedding.frame_mask()
+        self._parts: list[SlabSolve | HoleSolve | PatchSolve] = list(slabs.values())
+        in_frame = embedding.outside_slabs(slabs)
         if in_frame.take(embedding.free).any():
             anchoring = np.full(embedding.shape, np.inf)
             own = 0 if embedding.anchoring is None else embedding.anchoring / self.unit
             anchoring.reshape(-1)[embedding.free] = own
             self._parts.append(HoleSolve(scaled, anchoring, in_frame, embedding.free))
+            if patches := find_patches(in_frame & (anchoring == 0)):
+                self._parts.append(PatchSolve(scaled, embedding.shape, patches, embedding.free))
 
         # Each ramp goes with the smoothest way back across its slab, and is scaled to unit energy.
         precision = FillPrecision(embedding, symbol, self.unit, np.float64)

@@ -11,8 +11,9 @@ from scipy import fft
 
 from hiergibbs.validation import Array
 
+WIDEST_SLAB = 320  # the work grows as the square of the width; a wider margin counts as a hole
 _ENTRIES_AT_ONCE = 2**20
-_RIDGE = 1e-14  # keeps the factorisation going; a preconditioner need not be exact
+RIDGE = 1e-14  # keeps the factorisation going; a preconditioner need not be exact
 
 
 class SlabSolve:
@@ -29,8 +30,8 @@ class SlabSolve:
     def __init__(
         self, symbol: Array, shape: tuple[int, ...], axis: int, positions: np.ndarray
     ) -> None:
-        self.positions = positions
-        self._axes = tuple(range(1, len(shape)))
+        self.positions = positions if len(shape) > 1 else positions[:, None]
+        self._axes = tuple(range(1, self.positions.ndim))
         width = len(positions)
         columns = _toeplitz_columns(symbol, shape, axis, width)
         row, column = np.tril_indices(width)
@@ -41,7 +42,7 @@ class SlabSolve:
         for start in range(0, len(columns), step):
             part = columns[start : start + step]
             matrices = part.real[:, abs(lag)] - (part.imag[:, abs(lag)] * np.sign(lag))[..., ::-1]
-            matrices += _RIDGE * width * part.real[:, :1, None] * np.eye(width)
+            matrices += RIDGE * width * part.real[:, :1, None] * np.eye(width)
             inverses = np.linalg.inv(np.linalg.cholesky(matrices))
             self._factors[:, start : start + step] = inverses[:, row, column].T
 
@@ -56,6 +57,8 @@ class SlabSolve:
 def _toeplitz_columns(symbol: Array, shape: tuple[int, ...], axis: int, width: int) -> np.ndarray:
     """Return the first column of each frequency's matrix, one to a row."""
     kernel = np.moveaxis(fft.irfftn(symbol, shape), axis, 0)[:width]
+    if len(shape) == 1:
+        return kernel[None]
     return fft.rfftn(kernel, axes=range(1, len(shape))).reshape(width, -1).T
 
 

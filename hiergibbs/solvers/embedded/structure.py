@@ -59,7 +59,7 @@ def recognise(system: System) -> Structure:
     frame = tuple(slice(0, n) for n in shape)
     if isinstance(blur, Convolution):
         shape, frame = blur.domain_shape, blur.frame
-        if blur.boundary != "periodic" and (blur.boundary != "open" or len(shape) == 1):
+        if not blur.is_circular:
             raise UnsupportedModelError("it needs a periodic blur, or an open one in 2-D or 3-D")
     structure = Structure(blur, penalty, shape, frame, [])
     if not structure.is_white and (penalty.boundary != "periodic" or penalty.grid_shape != shape):

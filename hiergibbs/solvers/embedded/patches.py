@@ -1,0 +1,57 @@
+"""Exact solves on small holes, which with little noise are too ill-conditioned for anything less."""
+
+import numpy as np
+from scipy import fft, ndimage
+from scipy.linalg import lapack
+
+from hiergibbs.solvers.embedded.slabs import RIDGE
+from hiergibbs.validation import Array
+
+_LARGEST_PATCH = 2048
+_MOST_PATCHES = 256
+_ENTRIES_PER_POINT = 8  # beyond one largest patch; keeps these solves about as cheap as the FFTs
+
+
+class PatchSolve:
+    """The inverse of a circulant's block on each of some sets of points.
+
+    Parameters
+    ----------
+    symbol
+        The circulant's eigenvalues, laid out as `rfftn` does.
+    patches
+        The flat indices of each set.
+    free
+        The flat indices of the free points, in the order of the unknowns.
+    """
+
+    def __init__(
+        self, symbol: Array, shape: tuple[int, ...], patches: list[np.ndarray], free: np.ndarray
+    ) -> None:
+        kernel = fft.irfftn(symbol, shape)
+        self._blocks = []
+        for patch in patches:
+            places = (place.astype(np.int32) for place in np.unravel_index(patch, shape))
+            matrix = kernel[tuple(np.subtract.outer(place, place) for place in places)]
+            matrix.flat[:: len(patch) + 1] *= 1 + RIDGE * len(patch)
+            factor = lapack.dtrtri(np.linalg.cholesky(matrix).T, overwrite_c=True)[0]
+            self._blocks.append((np.searchsorted(free, patch), factor.astype(np.float32)))
+
+    def add(self, residual: np.ndarray, out: np.ndarray) -> None:
+        """Add each patch's solution for its part of `residual` to `out`."""
+        for positions, factor in self._blocks:
+            out[positions] += factor @ (residual[positions] @ factor)
+
+
+def find_patches(missing: np.ndarray) -> list[np.ndarray]:
+    """Return the flat indices of the holes worth an exact solve: compact ones, largest first."""
+    labels, _ = ndimage.label(missing)
+    thick = np.unique(labels[ndimage.minimum_filter(missing, 3, mode="nearest")])
+    sizes = np.bincount(labels.ravel())[thick]
+    order = np.argsort(-sizes, kind="stable")
+    order = order[sizes[order] <= _LARGEST_PATCH][:_MOST_PATCHES]
+    budget = _LARGEST_PATCH**2 + _ENTRIES_PER_POINT * missing.size
+    chosen = thick[order[np.cumsum(sizes[order] ** 2) <= budget]]
+    points = np.flatnonzero(np.isin(labels, chosen))
+    owners = labels.take(points)
+    return [points[owners == label] for label in chosen]
