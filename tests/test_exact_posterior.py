@@ -78,8 +78,10 @@ def cases():
 @pytest.mark.parametrize(("method", "solver", "kind", "boundary"), list(cases()))
 def test_draws_match_quadrature(method, solver, kind, boundary):
     model, exact, frame = problem(kind, boundary)
-    draws = 250 if solver == "iterative" else 750
-    result = hg.sample(model, draws, chains=2, seed=0, method=method, solver=solver, cores=1)
+    draws = 500 if solver in ("iterative", "embedded") else 1000
+    result = hg.sample(
+        model, draws, chains=2, warmup=25, seed=0, method=method, solver=solver, cores=1
+    )
     assert (result.attrs["method"], result.attrs["solver"]) == (method, solver)
     assert_posterior(result, exact, frame)
 

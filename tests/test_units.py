@@ -26,6 +26,7 @@ def fit(route, scale=1.0, offset=0.0, gain=1.0, sd=None):
         noise=hg.GaussianNoise(sd),
         **dict(zip(("method", "solver"), route, strict=True)),
         draws=250,
+        warmup=25,
         chains=2,
         seed=0,
     )
@@ -34,9 +35,7 @@ def fit(route, scale=1.0, offset=0.0, gain=1.0, sd=None):
 
 @pytest.mark.parametrize("route", ROUTES, ids="-".join)
 @pytest.mark.parametrize(
-    "change",
-    [{"scale": 65535}, {"scale": 1e-9}, {"gain": 1e6}, {"sd": 1e-6}, {"offset": 1e9}],
-    ids=str,
+    "change", [{"scale": 65535, "gain": 1e6, "offset": 1e12}, {"scale": 1e-9, "sd": 1e-6}], ids=str
 )
 def test_the_answer_does_not_depend_on_the_units(route, change):
     exact = hg.estimate(hg.Model(hg.Convolution(PSF, IMAGE.shape), IMAGE))
@@ -49,8 +48,8 @@ def test_the_estimate_has_the_shape_of_the_data(shape, boundary):
     data = (100 + 80 * np.sin(np.indices(shape).sum(axis=0) / 3) + 20 * RNG.random(shape)).astype(
         np.uint8
     )
-    result = hg.deconvolve(
-        data, np.ones((2,) * len(shape)) / 2 ** len(shape), boundary, draws=25, chains=2, seed=0
-    )
+    psf = np.full((3,) * len(shape), 0.2 / 3 ** len(shape))
+    psf[(1,) * len(shape)] += 0.8
+    result = hg.deconvolve(data, psf, boundary, draws=25, chains=2, seed=0)
     assert result["estimate"]["x_mean"].shape == shape
     assert np.corrcoef(result["estimate"]["x_mean"].values.ravel(), data.ravel())[0, 1] > 0.5

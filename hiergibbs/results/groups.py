@@ -1,6 +1,7 @@
 """A recording turned into the groups of ArviZ's schema."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -42,7 +43,7 @@ def small_arrays(
     sds = {f"{term}_sd": values**-0.5 for term, values in _precisions(variables, layout).items()}
     return {
         "posterior": variables | sds | recording.derived.head(chains, length),
-        "sample_stats": recording.stats.head(chains, length),
+        "sample_stats": recording.stats.head(chains, length) | _log_ratio(variables, layout),
         "log_prior": _log_priors(variables, layout),
     }
 
@@ -50,6 +51,17 @@ def small_arrays(
 def _precisions(variables: Mapping[str, np.ndarray], layout: Layout) -> dict[str, Array]:
     terms = layout.models[0].system.hyperpriors if variables else ()
     return {term: variables[f"{term}_precision"] for term in terms}
+
+
+def _log_ratio(variables: Mapping[str, np.ndarray], layout: Layout) -> dict[str, np.ndarray]:
+    """Return log(δ/λ), the regularisation parameter of Tikhonov's method."""
+    unknown = _precisions(variables, layout)
+    precisions: dict[str, Any] = {
+        t.name: t.precision for t in layout.models[0].system.terms
+    } | unknown
+    if not (unknown.keys() & {"noise", "prior"} and precisions.keys() >= {"noise", "prior"}):
+        return {}
+    return {"log_ratio": np.log(precisions["prior"] / precisions["noise"])}
 
 
 def _log_priors(variables: Mapping[str, np.ndarray], layout: Layout) -> dict[str, np.ndarray]:

@@ -32,4 +32,4 @@ class CollapsedSampler:
             for term, values in zip(system.terms, precisions, strict=True)
             if term.name in system.hyperpriors
         }
-        return state, Block(x, variables, {"log_ratio": log_ratio})
+        return state, Block(x, variables)

@@ -5,7 +5,9 @@ import tracemalloc
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import arviz as az
+import distributed
 import numpy as np
+import psutil
 import pytest
 
 import hiergibbs as hg
@@ -35,21 +37,24 @@ def test_processes_give_the_same_result(line_model):
 
 
 def test_dask_gives_the_same_result_though_a_worker_is_killed(line_model):
-    distributed = pytest.importorskip("distributed")
     cluster = distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        silence_logs=50,
     )
     with cluster, distributed.Client(cluster) as client:
-        victim, calls = cluster.workers[0].process.process, iter(range(10**9))
+        victim, calls = psutil.Process(cluster.workers[0].pid), iter(range(10**9))
 
         def kill_part_way(x):
             if next(calls) == 3000:
                 victim.kill()
             return x.sum()
 
-        options = {"draws": 6000, "seed": 2, "method": "gibbs"}
+        options = {"draws": 6000, "seed": 2, "method": "gibbs", "solver": "spectral"}
         remote = hg.sample(line_model, executor=client, derived={"total": kill_part_way}, **options)
-        assert not victim.is_alive()
+        assert not victim.is_running()
         channels = np.stack([line_model.y, -2 * line_model.y])
         stack = hg.deconvolve(channels, [0.3, 0.7], channel_axis=0, seed=2, executor=client)
     assert_same_result(remote, hg.sample(line_model, derived={"total": np.sum}, **options))

@@ -31,6 +31,7 @@ class Modes(ABC):
     log_determinant: float = 0.0  # log det(H + γL) - Σ log q
     # Below this γ, rounding in the smallest gains shows.
     smallest_ratio: float = 0.0
+    batch_size: int = 250  # how many draws are best made at once
 
     @abstractmethod
     def project(self, target: Array) -> Projection:
@@ -60,8 +61,8 @@ class Modes(ABC):
         """Return draws of the coefficients, real or complex as `data` is."""
         coefficients = np.empty((len(ratio), *data.shape), data.dtype)
         _draw_coefficients(
-            coefficients.view(np.float64).reshape(len(ratio), data.size, -1),
-            data.view(np.float64).reshape(data.size, -1),
+            coefficients.view(np.float64).reshape(len(ratio), -1),
+            data.view(np.float64).reshape(-1),
             self.gain.reshape(-1),
             self.penalty.reshape(-1),
             np.ascontiguousarray(noise_precision),
@@ -88,13 +89,19 @@ def _draw_coefficients(
     ratio: Array,
     rng: np.random.Generator,
 ) -> None:
-    parts = out.shape[2]
-    variance, sd = np.empty(len(gain)), np.empty(len(gain))
+    parts = len(data) // len(gain)  # 2 where real and imaginary parts alternate
     for draw in range(len(out)):
-        noise_variance, gamma = 1 / (parts * noise_precision[draw]), ratio[draw]
-        for i in range(len(gain)):
-            variance[i] = 1 / (gain[i] + gamma * penalty[i])
-            sd[i] = np.sqrt(noise_variance * variance[i])
-        for i in range(len(gain)):
-            for part in range(parts):
-                out[draw, i, part] = data[i, part] * variance[i] + sd[i] * rng.standard_normal()
+        row, noise_variance, gamma = out[draw], 1 / (parts * noise_precision[draw]), ratio[draw]
+        # The generator's calls stay in a loop of their own, so that the others vectorise.
+        for i in range(len(row)):
+            row[i] = rng.standard_normal()
+        if parts == 1:
+            for i in range(len(gain)):
+                variance = 1 / (gain[i] + gamma * penalty[i])
+                row[i] = data[i] * variance + np.sqrt(noise_variance * variance) * row[i]
+        else:
+            for i in range(len(gain)):
+                variance = 1 / (gain[i] + gamma * penalty[i])
+                sd = np.sqrt(noise_variance * variance)
+                row[2 * i] = data[2 * i] * variance + sd * row[2 * i]
+                row[2 * i + 1] = data[2 * i + 1] * variance + sd * row[2 * i + 1]

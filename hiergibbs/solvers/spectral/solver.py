@@ -1,5 +1,6 @@
 """The solver that any basis of modes gives."""
 
+import math
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -40,8 +41,13 @@ class SpectralSolver(RatioSolver):
     def draw_many(
         self, noise_precision: Array, log_ratio: Array, rng: np.random.Generator
     ) -> Array:
-        z = self.modes.draw(self.data, noise_precision, np.exp(log_ratio), rng)
-        return self.system.readout(z)
+        readout, ratio = self.system.readout, np.exp(log_ratio)
+        x = np.empty((len(ratio), math.prod(readout.shape)))
+        for start in range(0, len(ratio), self.modes.batch_size):
+            batch = slice(start, start + self.modes.batch_size)
+            z = self.modes.draw(self.data, noise_precision[batch], ratio[batch], rng)
+            np.add(readout.linear(z), 0.0 if readout.mean is None else readout.mean, out=x[batch])
+        return x
 
     def moments(self, log_ratio: float) -> tuple[Array, Array]:
         ratio, readout = np.exp(log_ratio), self.system.readout

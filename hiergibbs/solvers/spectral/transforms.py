@@ -61,6 +61,7 @@ class _TransformModes(Modes):
         self._axes = tuple(range(1, len(shape) + 1))
         self.gain = weight * np.abs(transfer) ** 2
         self.penalty = np.ascontiguousarray(np.broadcast_to(penalty, self.gain.shape))
+        self.batch_size = max(1, _CACHED_VALUES // int(np.prod(shape)))
         self.limit_ratio(rounding=1e-26)
 
     def _analyse(self, grid: Array) -> np.ndarray:
@@ -70,19 +71,6 @@ class _TransformModes(Modes):
         spectrum = self._analyse(target.reshape(self._shape))
         energy = self._weight * np.abs(spectrum) ** 2
         return Projection(self._weight * self._transfer.conj() * spectrum, energy, 0.0)
-
-    def draw(
-        self, data: np.ndarray, noise_precision: Array, ratio: Array, rng: np.random.Generator
-    ) -> Array:
-        size = int(np.prod(self._shape))
-        step = max(1, _CACHED_VALUES // size)
-        if len(ratio) <= step:
-            return super().draw(data, noise_precision, ratio, rng)
-        z = np.empty((len(ratio), size))
-        for start in range(0, len(ratio), step):
-            batch = slice(start, start + step)
-            z[batch] = super().draw(data, noise_precision[batch], ratio[batch], rng)
-        return z
 
 
 class FourierModes(_TransformModes):
