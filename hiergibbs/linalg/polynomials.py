@@ -30,7 +30,8 @@ def solve_series(
     widths = whole_tiles(used.max(axis=1))
     widths[0] = count
     total = np.empty((size, 0))
-    for terms, width in zip(coefficients[::-1], widths[::-1], strict=True):
+    for degree in np.flatnonzero(widths)[::-1]:
+        terms, width = coefficients[degree], widths[degree]
         image = work[1, : total.size].reshape(total.shape)
         if image.size:
             _apply_gram(*penalty, total, image)
@@ -68,15 +69,14 @@ def _apply_gram(rows: Rows, term: int, weights: Array, x: Array, out: Array) -> 
 @kernel
 def _add_multiples(scales: Array, vectors: Array, image: Array, out: Array) -> None:
     """Write scales · vectors + image, where a narrower image counts as padded by zeros."""
-    zeros, known = np.zeros(TILE), image.shape[1]
+    zeros, known, width, stride = np.zeros(TILE), image.shape[1], out.shape[1], vectors.shape[1]
     for i in range(len(out)):
-        for lane in range(0, out.shape[1], TILE):
-            target, factors = (out, i * out.shape[1] + lane, 1), (scales, lane, 1)
-            vector = (vectors, i * vectors.shape[1] + lane, 1)
-            if lane < known:
-                tiles.multiply_add(target, factors, vector, (image, i * known + lane, 1))
-            else:
-                tiles.multiply_add(target, factors, vector, (zeros, 0, 1))
+        for k in range(0, known, TILE):
+            vector, addend = (vectors, i * stride + k, 1), (image, i * known + k, 1)
+            tiles.multiply_add((out, i * width + k, 1), (scales, k, 1), vector, addend)
+        for k in range(known, width, TILE):
+            vector = (vectors, i * stride + k, 1)
+            tiles.multiply_add((out, i * width + k, 1), (scales, k, 1), vector, (zeros, 0, 1))
 
 
 @kernel

@@ -193,6 +193,13 @@ def test_results_depend_on_neither_history_nor_threads_nor_pickling():
     np.testing.assert_array_equal(use(pickle.loads(pickle.dumps(shared)), blocks[3]), fresh[3])
 
 
+def test_chunks_of_lower_degree_pass_nothing_empty_to_blas(solver_for, capfd):
+    log_ratio = np.r_[0.9, np.zeros(600)]
+    x = solver_for(build("image")).draw_many(np.ones(601), log_ratio, np.random.default_rng(0))
+    assert np.isfinite(x).all()
+    assert capfd.readouterr() == ("", "")
+
+
 def test_other_data_share_the_analysis():
     first, second = (smoothing(np.random.default_rng(k).random(50), 1) for k in (0, 1))
     solver, log_ratio = plan(first).build(), np.array([0.3, 40.0])
