@@ -22,6 +22,7 @@ LARGEST_SIZE = 2500
 _BOUNCES_PER_WALL = 4.0
 _MOST_BOUNCES_PER_WALL = 1000
 _ENTERING_SWEEPS = 60
+_TUNING_RATE = 0.002  # for each sweep of tuning that is left
 _LARGEST_MAGNIFICATION = 1e14
 
 
@@ -97,7 +98,7 @@ class Bounce:
         if accepted:
             state["z"] = end
         if state["tuning"] > 0:
-            rate = min(1.0, 0.002 * state["tuning"])
+            rate = min(1.0, _TUNING_RATE * state["tuning"])
             tuned = tethers * ((counts + 1) / _BOUNCES_PER_WALL) ** rate
             state["tethers"] = np.maximum(tuned, 1e-3 / covariance.diagonal())
         return {"bounces": counts.sum(), "bounce_acceptance": float(accepted)}
@@ -107,8 +108,10 @@ class Bounce:
         inward = self._inward
         state["z"] = inward / np.sqrt(inward @ self._gaussian(state)[0] @ inward)
         state["tethers"] = np.zeros(len(self.walls))
+        tuning, state["tuning"] = state["tuning"], np.array(1 / _TUNING_RATE)
         for _ in range(_ENTERING_SWEEPS):
             self(state, rng)
+        state["tuning"] = tuning
 
 
 def _inverse_root(precision: Array) -> Array:

@@ -10,14 +10,16 @@ from hiergibbs.samplers.gibbs.start import Dispersed, Start, central_precisions,
 from hiergibbs.samplers.gibbs.steps import DrawField, DrawScales
 from hiergibbs.samplers.gibbs.stretch import Stretch
 from hiergibbs.samplers.gibbs.sweep import GibbsSampler, heavy_tailed
+from hiergibbs.samplers.noncentred import noncentred_steps, scanned_precisions
 from hiergibbs.solvers.base import RatioSolver, Solver, block_size
 
-_WARMUP_DRAWS = 250
-_TUNING_SWEEPS = 500
 # Cheap sweeps of a non-Gaussian system are repeated within a draw, up to this time and count.
 _DRAW_SECONDS = 0.02
 _MOST_REPEATS = 10
-# Past this the steps' overhead does not show, and they can use BLAS for dense weighted terms.
+# Its warm-up takes about this long for each chain, within these counts of sweeps.
+_TUNING_SECONDS = 10.0
+_TUNING_SWEEPS = 100, 500
+# Past this the steps' overhead does not show, and they use BLAS for dense weighted terms.
 _SLOWEST_FUSED_SECONDS = 0.01
 
 
@@ -27,7 +29,8 @@ def gibbs_sampler(solver: Solver) -> Sampler:
     bounds = ceilings(system)
     factorises = solver.name not in ("iterative", "embedded")
     plain: list[Step] = [DrawField(solver), DrawScales(system, bounds)]
-    steps, seconds, enter = list(plain), solver.sweep_seconds, None
+    joint = noncentred_steps(solver)
+    steps, seconds, enter = plain + joint, solver.sweep_seconds, None
 
     if system.nonnegative is not None:
         steps[0] = bounce = Bounce(system)
@@ -41,14 +44,17 @@ def gibbs_sampler(solver: Solver) -> Sampler:
         steps[0] = CollapsedMove(solver, bounds)
         seconds *= 2
 
-    repeats, warmup = 1, _WARMUP_DRAWS
-    if not system.is_gaussian:
+    if system.is_gaussian:
+        repeats, tuning, warmup = 1, 0, 50 if joint else 250
+    else:
         repeats = min(max(int(_DRAW_SECONDS / seconds), 1), _MOST_REPEATS)
-        warmup = math.ceil(_TUNING_SWEEPS / repeats)
+        tuning = min(max(int(_TUNING_SECONDS / seconds), _TUNING_SWEEPS[0]), _TUNING_SWEEPS[1])
+        warmup = math.ceil(tuning / repeats)
     settling = plain if factorises and heavy_tailed(system) else []
-    start = Start(solver, _dispersed(solver, factorises), _TUNING_SWEEPS, settling, enter)
+    start = Start(solver, _dispersed(solver, factorises), tuning, settling, enter)
     size = block_size(repeats * seconds, system.size)
-    stepwise = GibbsSampler(system, solver.name, steps, start, size, warmup, repeats)
+    stepwise = GibbsSampler(solver, steps, start, size, warmup, repeats)
+
     if solver.name == "cholesky" and (system.is_gaussian or seconds < _SLOWEST_FUSED_SECONDS):
         # Imported here, so that the other routes do not load this route's kernels.
         from hiergibbs.samplers.gibbs.fused import CholeskySolver, FusedSampler, can_fuse
@@ -68,4 +74,4 @@ def _dispersed(solver: Solver, factorises: bool) -> Dispersed:
         return Dispersed.about(system, scan(solver, [None] * len(system.terms)))
     if hasattr(solver, "likely_precisions"):
         return Dispersed.about(system, solver.likely_precisions)
-    return Dispersed.about(system, central_precisions(system))
+    return Dispersed.about(system, scanned_precisions(solver))

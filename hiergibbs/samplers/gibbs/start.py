@@ -22,7 +22,7 @@ from hiergibbs.solvers.marginal import Marginal
 from hiergibbs.system import System
 from hiergibbs.validation import Array
 
-_OFFSETS = [np.arange(-27.0, 28.0, 3.0), np.array([-1.0, 0.0, 1.0]), np.array([-0.35, 0.0, 0.35])]
+_OFFSETS = [np.arange(-24.0, 25.0, 3.0), np.array([-1.0, 0.0, 1.0]), np.array([-0.35, 0.0, 0.35])]
 _LOG_SCALES = np.arange(-40.0, 40.0, 0.25)
 _POOL = 64
 _OVERDISPERSION = 2.0
@@ -135,7 +135,9 @@ class Start:
         state = {"precisions": self.precisions(rng)}
         if not system.is_gaussian:
             state["tuning"] = np.array(self.tuning)
-            state["steps"] = np.full(len(system.terms), 0.5)
+            state["steps"] = np.array(
+                [min(0.5, 10 / math.sqrt(term.rank)) for term in system.terms]
+            )
         for term in system.terms:
             if term.mixing is not None:
                 state[f"{term.name}_weights"] = np.ones(len(term.weights))

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from hiergibbs.samplers.base import Block, State, Step
+from hiergibbs.solvers.base import Solver
 from hiergibbs.system import System, Term
 from hiergibbs.validation import Array
 
@@ -19,14 +20,16 @@ class GibbsSampler:
     Where the state has "tuning", that counts down the sweeps in which steps may still adapt.
     """
 
-    system: System
-    solver_name: str
+    solver: Solver
     steps: Sequence[Step]
     start: Callable[[np.random.Generator], State]
     block_size: int
     warmup: int
     repeats: int = 1
     method: ClassVar[str] = "gibbs"
+
+    def __post_init__(self) -> None:
+        self.system, self.solver_name = self.solver.system, self.solver.name
 
     def advance(self, state: State, rng: np.random.Generator, count: int) -> tuple[State, Block]:
         """Return the state after `count` draws, and the draws."""
