@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy import special
 
 from hiergibbs.model import Model
 from hiergibbs.operators.parameter import Parameter, PositiveParameter
@@ -11,38 +10,36 @@ from hiergibbs.validation import Array
 
 # Beyond this, an exponential of a coordinate overflows.
 _FARTHEST = 600.0
+_BEND = 0.15  # the distance from a bound over which a coordinate bends
 
 
 class Coordinate:
-    """A parameter's own coordinate u, squeezed smoothly into the support of its prior."""
+    """A parameter's own coordinate u, bent into the support of its prior close to its bounds.
+
+    Elsewhere it is u itself, which keeps a ridge of the posterior straight.
+    """
 
     def __init__(self, parameter: Parameter) -> None:
         self.parameter = parameter
         self._low, self._high = parameter.support
-        self._width = self._high - self._low
+        self._bend = min(_BEND, (self._high - self._low) / 8)
+        self._is_bounded = math.isfinite(self._low) or math.isfinite(self._high)
 
     def inner(self, free: Array) -> tuple[Array, Array | float]:
-        """Return u, and the logarithm of its slope."""
-        if math.isfinite(self._width):
-            steep = 4 * free / self._width
-            log_slope = math.log(4) + special.log_expit(steep) + special.log_expit(-steep)
-            return np.minimum(self._low + self._width * special.expit(steep), self._high), log_slope
-        if math.isfinite(self._low):
-            return self._low + np.logaddexp(0, free), special.log_expit(free)
-        if math.isfinite(self._high):
-            return self._high - np.logaddexp(0, -free), special.log_expit(-free)
-        return free, 0.0
+        """Return u, and the logarithm of its slope up to a constant."""
+        if not self._is_bounded:
+            return free, 0.0
+        below = np.logaddexp(0, (self._low - free) / self._bend)
+        above = np.logaddexp(0, (free - self._high) / self._bend)
+        inner = np.minimum(np.maximum(free + self._bend * (below - above), self._low), self._high)
+        return inner, -below - above
 
     def free(self, inner: Array) -> Array:
         """Invert `inner`, taking what lies outside the support to just within it."""
-        if math.isfinite(self._width):
-            share = np.clip((inner - self._low) / self._width, 1e-3, 1 - 1e-3)
-            return special.logit(share) * self._width / 4
-        for sign, bound in ((1, self._low), (-1, self._high)):
-            if math.isfinite(bound):
-                gap = np.maximum(sign * (inner - bound), 1e-2)
-                return sign * (gap + np.log(-np.expm1(-gap)))
-        return np.asarray(inner, dtype=float)
+        inner = np.clip(inner, self._low + self._bend / 10, self._high - self._bend / 10)
+        below = np.log(-np.expm1((self._low - inner) / self._bend))
+        above = np.log(-np.expm1((inner - self._high) / self._bend))
+        return inner + self._bend * (below - above)
 
     def value(self, free: Array) -> Array:
         """Return the parameter."""
