@@ -54,12 +54,12 @@ def group_by_panel(layout: Layout, rows: Rows, chosen: Indices) -> tuple[Indices
 
 def store_grams(grams: Sequence[Array]) -> Grams:
     """Pack matrices given in a layout, the sparse ones by their nonzero entries."""
-    is_full = [4 * np.count_nonzero(gram) > len(gram) for gram in grams]
-    positions = [
-        np.empty(0, np.int64) if full else np.flatnonzero(gram)
-        for gram, full in zip(grams, is_full, strict=True)
-    ]
-    kept = [g if full else g[at] for g, at, full in zip(grams, positions, is_full, strict=True)]
+    kept, positions = [], []
+    for gram in grams:
+        is_stored = gram != 0
+        is_full = 4 * np.count_nonzero(is_stored) > len(gram)
+        positions.append(np.empty(0, np.int64) if is_full else np.flatnonzero(is_stored))
+        kept.append(gram if is_full else gram[positions[-1]])
     start, position_start = (np.cumsum([0, *map(len, parts)]) for parts in (kept, positions))
     values = np.concatenate(kept, out=aligned_zeros(start[-1]))
     return Grams(start, values, position_start, np.concatenate(positions))

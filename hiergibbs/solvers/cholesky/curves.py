@@ -14,8 +14,7 @@ from hiergibbs.system import System
 from hiergibbs.validation import Array
 
 _TOLERANCE = 1e-6  # on the log density
-# Plateaus are sought only this far from the centre, since the search takes every step up to there.
-_PLATEAU_DISTANCE = 12.0
+_NEAREST_PLATEAU = 4  # in scan steps from the centre; the search costs factorisations
 
 
 def _leja_order(count: int) -> Array:
@@ -65,24 +64,24 @@ class Curves:
         """Return the plateaus that these ratios reach, and which of the ratios lie on each."""
         found = []
         for side in self._limits:
-            distance = np.where(np.isfinite(log_ratio), side * (log_ratio - self._centre), 0)
-            far = distance > _PLATEAU_DISTANCE
-            if far.any() and (plateau := self._find_plateau(side, distance.max())):
-                covered = far & plateau.covers(log_ratio)
-                found += [(plateau, covered)] if covered.any() else []
+            furthest = np.max(side * log_ratio, initial=-np.inf, where=np.isfinite(log_ratio))
+            if plateau := self._find_plateau(side, furthest):
+                found.append((plateau, plateau.covers(log_ratio)))
         return found
 
-    def _find_plateau(self, side: int, distance: float) -> Plateau | None:
-        """Step out from the centre, short of `distance`, until g has its limiting slope."""
+    def _find_plateau(self, side: int, furthest: float) -> Plateau | None:
+        """Step out from the centre until g has its limiting slope, or side · log γ is too far."""
         slope, nullity = self._limits[side]
         step = side * SCAN_STEP
-        for count in range(2, int(np.ceil(distance / SCAN_STEP))):
-            edge = self._centre + count * step
-            outer, inner = self._point(edge)[1], self._point(edge - step)[1]
-            if np.isnan(outer):
+        edge = self._centre + _NEAREST_PLATEAU * step
+        while side * edge < furthest:
+            excess = abs((self._point(edge)[1] - self._point(edge - step)[1]) / step - slope)
+            if np.isnan(excess):
                 break
-            if abs((outer - inner) / step - slope) < SLOPE_TOLERANCE:
+            if excess < SLOPE_TOLERANCE:
                 return Plateau(edge, side, slope, nullity)
+            # The excess falls by at most a factor of e per unit, so no earlier step can pass.
+            edge += step * np.ceil(np.log(1.001 * excess / SLOPE_TOLERANCE) / SCAN_STEP)
         return None
 
     def _extend(self, plateau: Plateau, log_ratio: Array) -> Array:
