@@ -58,7 +58,7 @@ class Curves:
             inside = pending & (left == start)
             values[:, inside] = self._interpolate(start, flat[inside] - start)
         log_f, g = values.reshape(2, *np.shape(log_ratio))
-        return np.exp(log_f), g
+        return np.exp(log_f) * (not self._data.is_flat), g
 
     def plateaus(self, log_ratio: Array) -> list[tuple[Plateau, np.ndarray]]:
         """Return the plateaus that these ratios reach, and which of the ratios lie on each."""

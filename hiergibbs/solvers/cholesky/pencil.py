@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsmr
 
+from hiergibbs.linalg.rounding import EPSILON
+from hiergibbs.operators.linear_map import LinearMap
 from hiergibbs.solvers.cholesky.equations import ROUNDING_LIMIT, Factor, NormalEquations
 from hiergibbs.system import System
 from hiergibbs.validation import Array
@@ -51,10 +53,17 @@ class Data:
         self.equations = equations
         data, prior = system.terms
         self.count = max(data.rank, 1)
-        self.trend = _flat_fit(equations, system)
-        target = data.target - equations.multiply(DATA, equations.permuted(self.trend))
+        weights = equations.weights[DATA]
+        self.trend, target = np.zeros(system.size), data.target
+        # The second pass removes what rounding left of a large trend.
+        for _ in range(2 if system.null_space.shape[1] else 0):
+            self.trend += _flat_fit(equations, system.null_space, target)
+            target = data.target - equations.multiply(DATA, equations.permuted(self.trend))
+        self.is_flat = weights @ target**2 <= (4 * EPSILON) ** 2 * (weights @ data.target**2)
+        if self.is_flat:
+            target = np.zeros(len(target))
         self._targets = [target, np.broadcast_to(0.0, len(prior.target))]
-        self._side = equations.adjoint(DATA, equations.weights[DATA] * target)
+        self._side = equations.adjoint(DATA, weights * target)
 
     def fit(self, factor: Factor | None, log_ratio: float) -> Fit | None:
         """Return the fit from the factor at this ratio, or None if rounding spoils either."""
@@ -68,11 +77,8 @@ class Data:
         return Fit(deviation, minimum, error) if error < ROUNDING_LIMIT else None
 
 
-def _flat_fit(equations: NormalEquations, system: System) -> Array:
-    flat, roots = system.null_space, np.sqrt(equations.weights[DATA])
-    target = roots * system.terms[DATA].target
-    if not flat.shape[1] or not target.any():
-        return np.zeros(system.size)
+def _flat_fit(equations: NormalEquations, flat: LinearMap, target: Array) -> Array:
+    roots = np.sqrt(equations.weights[DATA])
     seen = LinearOperator(
         (len(roots), flat.shape[1]),
         lambda a: roots * equations.multiply(DATA, equations.permuted(flat @ a)),
@@ -80,4 +86,5 @@ def _flat_fit(equations: NormalEquations, system: System) -> Array:
         dtype=float,
     )
     # Any coefficients give the same posterior, so a few iterations are enough.
-    return flat @ lsmr(seen, target, atol=1e-14, btol=1e-14, maxiter=min(flat.shape[1] + 2, 30))[0]
+    scale, steps = np.abs(roots * target).max() or 1.0, min(flat.shape[1] + 2, 30)
+    return scale * (flat @ lsmr(seen, roots * target / scale, 0, 1e-14, 1e-14, maxiter=steps)[0])

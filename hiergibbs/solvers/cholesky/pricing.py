@@ -57,7 +57,7 @@ def plan(system: System) -> Plan:
         min(4e-10 * product, 2e-11 * term.matrix.shape[0] * size**2 + 1e-8 * size**2)
         for product, term in zip(products, system.terms, strict=True)
     )
-    setup = 1e-3 + 3e-8 * stored + gram + 5e-9 * cost.entries
+    setup = 3e-4 + 1.2e-8 * stored + 2e-7 * size + gram + 5e-9 * cost.entries
     build = partial(_build, system, ordering)
     if not system.has_one_ratio:
         return Plan(build, setup, sweep_seconds(system, cost))

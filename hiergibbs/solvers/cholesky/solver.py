@@ -81,7 +81,7 @@ class CholeskySolver(RatioSolver):
         if factor is not None and fit is not None:
             mean = readout(data.trend + fit.deviation[self.equations.position])
             return mean, reported_variances(self.equations, factor, self.system)
-        for plateau, _ in curves.plateaus(np.array([log_ratio])):
+        for plateau, _ in curves.plateaus(np.array([log_ratio], float)):
             means, variances = np.stack([self.moments(u) for u in plateau.support], axis=1)
             return plateau.extrapolate(log_ratio, means), plateau.variances(log_ratio, variances)
         raise out_of_reach(f"δ/λ = exp({log_ratio:.4g})")

@@ -200,6 +200,15 @@ def test_chunks_of_lower_degree_pass_nothing_empty_to_blas(solver_for, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize("y", [np.zeros(50), np.full(50, 0.1), 7e9 + np.arange(50) / 3])
+def test_data_that_the_prior_leaves_free_are_fitted_exactly(y):
+    solver = plan(smoothing(y, 2)).build()
+    f, g = solver.curves(np.array([-50.5, 0.3, 50.5]))
+    assert (f == 0).all()
+    assert np.isfinite(g).all()
+    np.testing.assert_allclose(solver.moments(0.3)[0], y, rtol=1e-14)
+
+
 def test_other_data_share_the_analysis():
     first, second = (smoothing(np.random.default_rng(k).random(50), 1) for k in (0, 1))
     solver, log_ratio = plan(first).build(), np.array([0.3, 40.0])
