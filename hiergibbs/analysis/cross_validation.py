@@ -1,0 +1,122 @@
+"""Exact leave-one-out predictive densities.
+
+Given the precisions, with leverage hᵢ = wᵢ aᵢᵀ(H + γL)⁻¹aᵢ and residual rᵢ, leaving datum i out
+predicts it with error rᵢ/(1 - hᵢ) and variance 1/(λ wᵢ (1 - hᵢ)). Over the precisions,
+
+    1 / p(yᵢ | y₋ᵢ) = E[1 / p(yᵢ | y₋ᵢ, λ, γ) | y].
+"""
+
+import numpy as np
+import xarray as xr
+from scipy.special import logsumexp
+
+from hiergibbs.analysis.leverages import Deletion
+from hiergibbs.analysis.marginal_likelihood import Integral
+from hiergibbs.analysis.observations import DataSet, checked_model, data_sets
+from hiergibbs.analysis.panels import Panels
+from hiergibbs.errors import ImproperPosteriorError, UnsupportedModelError
+from hiergibbs.model import Model
+from hiergibbs.parallel import one_blas_thread
+from hiergibbs.results.layout import Layout
+from hiergibbs.solvers.base import RatioSolver
+from hiergibbs.solvers.marginal import Marginal
+from hiergibbs.solvers.routes import build_on_cheapest
+from hiergibbs.validation import Array
+
+_WIDTH, _NODES = 2.0, 8
+_SPILL = 1e-4  # the share of a datum's integral that may lie on the outermost nodes
+_TABLE = np.linspace(0, 1, 65)
+
+
+def leave_one_out(model: Model, *, solver: str = "auto") -> xr.Dataset:
+    """Return log p(yᵢ | all other data) for each datum, with x and the precisions integrated out.
+
+    It is exact also where single data have so much say that `arviz.loo` warns of large Pareto
+    shapes. It needs Gaussian noise and one Gaussian prior, on the spectral or Cholesky route.
+
+    Returns
+    -------
+    xarray.Dataset
+        `elpd_i` on the grid of y (NaN where missing), its sum `elpd` and that sum's
+        `standard_error` over the data, on the scale of `arviz.loo`.
+    """
+    if checked_model(model).parameters or not model.system.has_one_ratio:
+        raise UnsupportedModelError(
+            "exact leave-one-out needs one Gaussian data set, one Gaussian prior and no other "
+            "unknown parameter; use with_groups and arviz.loo"
+        )
+    (data,) = data_sets(model)
+    with one_blas_thread():
+        levels = build_on_cheapest(
+            model.system,
+            solver,
+            lambda chosen: _pointwise(model, data, chosen),
+            collapse=True,
+            draws=0,
+        )
+    pointwise = np.full(data.y.size, np.nan)
+    pointwise[data.seen] = levels
+    dataset = Layout([model]).dataset({"elpd_i": (data.dims, pointwise.reshape(data.y.shape))})
+    return dataset.assign(elpd=levels.sum(), standard_error=np.sqrt(len(levels) * levels.var()))
+
+
+def _pointwise(model: Model, data: DataSet, solver: object) -> Array:
+    if not isinstance(solver, RatioSolver):
+        raise UnsupportedModelError("it gives no leverages; use with_groups and arviz.loo")
+    marginal = Marginal(solver)
+    row_weights = marginal.weights.sum(axis=1)
+    rows = np.flatnonzero(row_weights > 1e-12)
+    rows = rows[np.argsort(marginal.log_ratio[rows])]
+    centre = row_weights @ marginal.log_ratio
+    panels = Panels(Deletion(solver, data), centre - _WIDTH / 2, _WIDTH, _NODES)
+
+    total = np.full(data.weighting.count, -np.inf)
+    outermost = total.copy()
+    for row in rows:
+        log_precisions, scaled_errors = np.split(panels(marginal.log_ratio[[row]])[0], 2)
+        squares = scaled_errors**2 * np.exp(log_precisions)
+        whole, ends = _over_noise(marginal.log_noise_precision[row], marginal.weights[row], squares)
+        with np.errstate(invalid="ignore"):
+            total = np.logaddexp(total, whole - log_precisions / 2)
+            is_end = len(rows) > 1 and row in (rows[0], rows[-1])
+            outermost = np.logaddexp(outermost, (whole if is_end else ends) - log_precisions / 2)
+    levels = -total - np.log(2 * np.pi) / 2
+
+    # Without an influential datum the precisions move off these nodes, so it gets its own fit.
+    log_evidence = None
+    for position in np.flatnonzero(~(outermost - total < np.log(_SPILL))):
+        log_evidence = log_evidence or marginal.log_mass + model.system.log_constant()
+        levels[position] = log_evidence - _log_mass_without(model, data, position, solver.name)
+    return levels
+
+
+def _over_noise(log_noise: Array, weights: Array, squares: Array) -> tuple[Array, Array]:
+    """Return log Σⱼ weightⱼ λⱼ^-½ exp(λⱼ c/2) for each c, and the end nodes' part in it."""
+    from scipy.interpolate import CubicSpline
+
+    used = weights > 0
+    log_noise, base = log_noise[used], np.log(weights[used]) - log_noise[used] / 2
+    half_noise = np.exp(log_noise) / 2
+    if len(base) == 1:
+        return base + half_noise * squares, np.full(len(squares), -np.inf)
+    ends = np.logaddexp(base[0] + half_noise[0] * squares, base[-1] + half_noise[-1] * squares)
+    # Many data share a table up to five standard deviations; the few beyond are summed directly.
+    reach = 12.5 / np.average(half_noise, weights=weights[used])
+    tabled = (squares < reach) & (len(squares) > 1000)
+    whole = np.empty(len(squares))
+    whole[~tabled] = logsumexp(base + half_noise * squares[~tabled, None], axis=1)
+    if tabled.any():
+        table = logsumexp(base + half_noise * reach * _TABLE[:, None], axis=1)
+        whole[tabled] = CubicSpline(_TABLE, table)(squares[tabled] / reach)
+    return whole, ends
+
+
+def _log_mass_without(model: Model, data: DataSet, position: int, solver: str) -> float:
+    y = data.y.flatten()
+    y[np.flatnonzero(data.seen)[position]] = np.nan
+    try:
+        reduced = model.with_data(y)
+    except ImproperPosteriorError:
+        return np.inf  # this datum alone holds a flat direction, so the rest cannot predict it
+    curves = Integral(reduced, need_constant=False)
+    return curves.marginal({}).log_mass + reduced.system.log_constant()

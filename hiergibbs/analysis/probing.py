@@ -1,0 +1,186 @@
+"""f and g from linear solves alone, for the routes that have no determinant.
+
+Let μᵢ be the eigenvalues of H against L, off the flat directions. Up to terms in closed form,
+
+    g(v) = Σ log(1 + μᵢ e⁻ᵛ) = ∫ᵥ^∞ t(s) ds,    t(v) = Σ μᵢ / (μᵢ + eᵛ),
+
+and t is the trace of the matrix that maps data to fitted values. So it is the mean of wᵀ(fit of w)
+over random signs w, which is path sampling from the model without signal.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from numpy.polynomial import legendre
+from scipy import fft
+
+from hiergibbs.analysis.panels import Panels
+from hiergibbs.errors import ConditioningError
+from hiergibbs.hyperpriors import Precision
+from hiergibbs.model.flat_fit import FlatFit
+from hiergibbs.operators import Convolution, SideBySide
+from hiergibbs.operators.differences import GridPenalty
+from hiergibbs.operators.linear_map import LinearMap, dense
+from hiergibbs.samplers.choice import sampler_on
+from hiergibbs.solvers.base import SCAN_STEP, Solver
+from hiergibbs.solvers.marginal import Marginal
+from hiergibbs.system import System
+from hiergibbs.validation import Array
+
+_WIDTH = 2 * SCAN_STEP
+_SPENT = 0.02  # once t is below this, all that is left of it decays as e⁻ᵛ
+_MOST_PANELS = 25
+
+
+class ProbedCurves:
+    """Stands in for a `RatioSolver` in `Marginal`; g lacks log pdet L + log det NᵀHN."""
+
+    sweep_seconds = 0.0  # once built, the curves are free
+
+    def __init__(self, solver: Solver, probes: int, rng: np.random.Generator) -> None:
+        self.system, self._solver = solver.system, solver
+        data = self.system.terms[0]
+        seen = data.weights > 0
+        self._signs = rng.choice(np.array([-1, 1], np.int8), (probes, len(seen))) * seen
+        images = flat_images(data.matrix, self.system)
+        self.flat_log_determinant = log_gram_determinant(np.sqrt(data.weights)[:, None] * images)
+        fit = FlatFit(images, data.weights, np.zeros(images.shape[1]))
+        self._no_signal = fit.norm(fit.split(data.target)[1]) ** 2
+        roots = np.sqrt(np.where(seen, data.weights, 1.0))
+        self._probes = [
+            solver.for_data(with_target(self.system, fit.split(signs / roots)[1] * seen))
+            for signs in self._signs
+        ]
+        self._control = _stationary_control(self.system, self._signs)
+
+        origin = SCAN_STEP * math.floor((_pilot_log_ratio(solver, rng) - 1) / SCAN_STEP)
+        self._traces = Panels(self._probe, origin, _WIDTH, 6)
+        self._log_misfit = Panels(lambda v: np.log([_misfit(solver, v)]), origin, _WIDTH, 12)
+        self._lowest, self._highest = 0, 0
+        while self._traces.series(self._highest).sum(axis=0).mean() > _SPENT:
+            self._highest += 1
+            if self._highest > _MOST_PANELS:
+                raise ConditioningError("the data constrain x however strong the prior is made")
+
+    def marginal(self, noise: Precision, prior: Precision) -> Marginal:
+        """Return the posterior of the precisions, extending the curves while mass lies below."""
+        while True:
+            try:
+                return Marginal(self, noise, prior)  # type: ignore[arg-type]
+            except ConditioningError:
+                if self._highest - self._lowest > _MOST_PANELS:
+                    raise
+            self._lowest -= 1
+            self._traces.series(self._lowest)  # a solve that fails here ends the search
+
+    def curves(self, log_ratio: Array) -> tuple[Array, Array]:
+        inside, decay = self._clipped(log_ratio)
+        misfit = np.exp(self._log_misfit(inside)[:, 0])
+        misfit += (self._no_signal - misfit) * (1 - decay)
+        rank = self.system.terms[1].rank
+        log_determinant = self.probe_integrals(log_ratio).mean(axis=1) + rank * log_ratio
+        unknown = np.where(log_ratio < self._traces.origin + _WIDTH * self._lowest, np.nan, 0)
+        return misfit + unknown, log_determinant + unknown
+
+    def probe_integrals(self, log_ratio: Array) -> Array:
+        """Return each probe's estimate of Σ log(1 + μᵢ/γ), a row for each γ."""
+        inside, decay = self._clipped(log_ratio)
+        panels, positions = self._traces.locate(inside)
+        integrals = np.empty((len(inside), len(self._probes)))
+        above = self._traces.series(self._highest).sum(axis=0)
+        for panel in range(self._highest, panels.min() - 1, -1):
+            series = legendre.legint(self._traces.series(panel), lbnd=1, scl=-_WIDTH / 2)
+            integrals[panels == panel] = (
+                above + legendre.legval(positions[panels == panel], series).T
+            )
+            above = above + legendre.legval(-1.0, series)
+        return integrals * decay[:, None]
+
+    def _clipped(self, log_ratio: Array) -> tuple[Array, Array]:
+        low, high = self._traces.origin + _WIDTH * np.array([self._lowest, self._highest + 1])
+        return np.clip(log_ratio, low, high - 1e-9), np.exp(np.minimum(high - log_ratio, 0))
+
+    def _probe(self, log_ratio: float) -> Array:
+        # As a difference of minima, the trace feels a solve's error only in second order.
+        traces = [
+            probe.system.terms[0].energy(np.zeros(self.system.size)) - _misfit(probe, log_ratio)
+            for probe in self._probes
+        ]
+        return np.array(traces) - (self._control(log_ratio) if self._control else 0)
+
+
+def with_target(system: System, target: Array) -> System:
+    """Return the system with other values in its first data term."""
+    return replace(system, terms=(replace(system.terms[0], target=target), *system.terms[1:]))
+
+
+def flat_images(matrix: LinearMap, system: System) -> Array:
+    """Return B N, a column for each flat direction."""
+    if not system.null_space.shape[1]:
+        return np.zeros((matrix.shape[0], 0))
+    return matrix @ np.ascontiguousarray(dense(system.null_space))
+
+
+def log_gram_determinant(columns: Array) -> float:
+    """Return log det XᵀX."""
+    return float(2 * np.log(np.abs(np.linalg.qr(columns, mode="r").diagonal())).sum())
+
+
+def first_block(matrix: LinearMap) -> LinearMap:
+    """Return the part of a matrix that acts on the field, without the columns beside it."""
+    return first_block(matrix.blocks[0]) if isinstance(matrix, SideBySide) else matrix
+
+
+def _misfit(solver: Solver, log_ratio: float) -> float:
+    data, prior = solver.system.terms
+    # Solves are accurate in posterior standard deviations, so λ must suit the target's units.
+    noise = 100 * data.rank / max(data.energy(np.zeros(solver.system.size)), 1e-300)
+    z = solver.conditional(noise * np.exp([0, log_ratio])).mean()
+    return data.energy(z) + math.exp(log_ratio) * prior.energy(z)
+
+
+def _pilot_log_ratio(solver: Solver, rng: np.random.Generator) -> float:
+    """Return the least log γ of a short chain, so that the curves cover the sampler's mode."""
+    sampler = sampler_on(solver, "auto")
+    state = sampler.start(rng)
+    for _ in range(min(sampler.warmup, 30) + 1):
+        state, block = sampler.advance(state, rng, 1)
+    noise, prior = (
+        block.variables.get(f"{term.name}_precision", term.precision)
+        for term in solver.system.terms
+    )
+    return float(np.min(np.log(prior) - np.log(noise)))
+
+
+def _stationary_control(system: System, signs: np.ndarray) -> Callable[[float], Array] | None:
+    """Return the probes' errors for the periodic blur, whose trace is known.
+
+    Away from borders and gaps they equal the errors for the real one, so they are subtracted.
+    """
+    data, prior = system.terms
+    blur, penalty = first_block(data.matrix), first_block(prior.matrix)
+    if not (
+        isinstance(blur, Convolution)
+        and isinstance(penalty, GridPenalty)
+        and penalty.boundary == "periodic"
+        and blur.boundary in ("periodic", "open")
+        and (roughness := penalty.symbol()) is not None
+    ):
+        return None
+    shape = blur.domain_shape
+    gain = np.abs(blur.transfer()) ** 2 * np.mean(data.weights) * (roughness > 0)
+    # Each column of a real transform also stands for its mirror image, unless it is its own.
+    counts = np.where(2 * np.arange(gain.shape[-1]) % shape[-1] == 0, 1.0, 2.0) / math.prod(shape)
+    excess = [
+        (np.abs(fft.rfftn(row.reshape(blur.frame_shape).astype(float), shape)) ** 2 - data.rank)
+        * counts
+        for row in signs
+    ]
+
+    def control(log_ratio: float) -> Array:
+        fitted = gain / np.maximum(gain + math.exp(log_ratio) * roughness, 1e-300)
+        return np.array([np.vdot(power, fitted) for power in excess])
+
+    return control

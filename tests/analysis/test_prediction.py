@@ -1,0 +1,165 @@
+"""Predictive groups, new rows and leave-one-out against closed forms and refits."""
+
+import warnings
+
+import arviz as az
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from scipy import linalg, stats
+
+import hiergibbs as hg
+from hiergibbs.analysis.predictive import GROUPS
+from tests.analysis import reference as ref
+from tests.exact import assert_matches, gamma_density
+
+A, Y, _ = ref.blurred_walk(16)
+L = 2 * np.eye(16) - np.eye(16, k=1) - np.eye(16, k=-1)
+SD = np.linspace(0.5, 2, 16)
+CORRELATED = np.outer(SD, SD) * linalg.toeplitz(0.5 ** np.arange(16))
+GAPPY = np.where(np.arange(16) == 4, np.nan, Y)
+SEEN = ~np.isnan(GAPPY)
+
+
+def gaussian(A, y, L, errors, rows):
+    """Return the mean and the covariance of rows · x given y, at fixed precisions."""
+    gain = A.T @ np.linalg.inv(errors)
+    covariance = np.linalg.inv(gain @ A + L)
+    return rows @ covariance @ gain @ y, rows @ covariance @ rows.T
+
+
+@pytest.mark.parametrize("noise", [{"sd": SD}, {"covariance": CORRELATED}])
+def test_groups_have_their_closed_forms(noise):
+    errors = noise.get("covariance", np.diag(SD**2))[np.ix_(SEEN, SEEN)] / 100
+    prior = hg.GMRF(16, boundary="zero", mean=1.0, precision=9)
+    model = hg.Model(A, GAPPY, prior, hg.GaussianNoise(precision=100, **noise))
+    result = hg.with_groups(hg.sample(model, 500, seed=0), model, GROUPS, prior_draws=2000, seed=0)
+    rows, centre = A[SEEN], A[SEEN].sum(axis=1)
+    mean, covariance = gaussian(rows, Y[SEEN] - centre, 9 * L, errors, rows)
+    noisy = result["posterior_predictive"]["y"].values
+    assert np.isnan(noisy[..., 4]).all()
+    assert_matches(noisy[..., SEEN], centre + mean, np.sqrt(np.diag(covariance + errors)))
+    spread = np.linalg.inv(9 * L)
+    assert_matches(result["prior"]["x"].values, 1.0, np.sqrt(np.diag(spread)))
+    total = np.sqrt(np.diag(rows @ spread @ rows.T + errors))
+    assert_matches(result["prior_predictive"]["y"].values[..., SEEN], centre, total)
+
+    residual = Y[SEEN] - rows @ result["posterior"]["x"].values[1, 7]
+    whole = stats.multivariate_normal(cov=errors).logpdf(residual)
+    for i, found in enumerate(result["log_likelihood"]["y"].values[1, 7]):
+        rest = np.arange(15) != i
+        others = stats.multivariate_normal(cov=errors[np.ix_(rest, rest)]).logpdf(residual[rest])
+        assert found == pytest.approx(whole - others)
+
+
+@pytest.mark.parametrize("keep_x", [True, False])
+def test_an_open_boundary_is_sampled_again_with_the_same_draws(keep_x):
+    blur = hg.Convolution(ref.bell(1), 16)
+    noise = hg.GaussianNoise(precision=100)
+    model = hg.Model(blur, Y + 50, hg.GMRF(16, precision=9), noise)
+    plain = hg.sample(model, 500, seed=0, keep_x=keep_x, derived={"total": np.sum})
+    result = hg.with_groups(plain, model, seed=0)
+    if keep_x:
+        np.testing.assert_allclose(result["posterior"]["x"], plain["posterior"]["x"])
+    wide = blur @ np.eye(blur.shape[1])
+    mean, covariance = gaussian(wide, Y + 50, 9 * ref.structure(24, 1), np.eye(16) / 100, wide)
+    noisy = result["posterior_predictive"]["y"].values
+    assert_matches(noisy, mean, np.sqrt(np.diag(covariance) + 0.01))
+
+
+def test_components_get_their_own_priors_and_student_noise_its_own_density():
+    parts = {"spikes": hg.Component(None, hg.GMRF(16, order=0, precision=400))}
+    prior, noise = hg.GMRF(16, boundary="zero", precision=9), hg.StudentNoise(4, precision=100)
+    model = hg.Model(A, Y, prior, noise, components=parts)
+    result = hg.sample(model, 20, chains=1, warmup=5, seed=0)
+    result = hg.with_groups(result, model, GROUPS, prior_draws=2000, seed=0)
+    assert_matches(result["prior"]["spikes"].values, 0, 0.05)
+    assert_matches(result["prior"]["x"].values, 0, np.sqrt(np.diag(np.linalg.inv(9 * L))))
+    signal = result["posterior"]["x"].values @ A.T + result["posterior"]["spikes"].values
+    np.testing.assert_allclose(result["log_likelihood"]["y"], stats.t.logpdf(Y, 4, signal, 0.1))
+
+
+@pytest.mark.parametrize("y", [Y, GAPPY], ids=["whole", "gaps"])
+def test_arviz_takes_the_groups(y):
+    plt.switch_backend("agg")
+    models = {order: hg.Model(A[:, ::3], y, hg.GMRF(6, order)) for order in (1, 2)}
+    results = {
+        str(order): hg.with_groups(hg.sample(model, 500, seed=0), model, GROUPS, seed=0)
+        for order, model in models.items()
+    }
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*Pareto")
+        loo = az.loo(results["1"], pointwise=True)
+        assert len(az.compare(results)) == 2
+    found = loo.elpd_i if hasattr(loo, "elpd_i") else loo.loo_i
+    sound = loo.pareto_k.values < 0.4
+    exact = hg.leave_one_out(models[1])["elpd_i"].values[~np.isnan(y)]
+    assert sound.sum() > 5
+    ratios = np.exp(-results["1"]["log_likelihood"]["y"].values.reshape(2000, -1))
+    errors = ratios.std(axis=0) / ratios.mean(axis=0) / 2000**0.5
+    assert (np.abs(found.values - exact) < 5 * errors)[sound].all()
+    for group in ("posterior", "prior"):
+        if hasattr(az, "plot_ppc"):
+            az.plot_ppc(results["1"], group=group, num_pp_samples=5)
+        else:
+            az.plot_ppc_dist(results["1"], group=f"{group}_predictive", num_samples=5)
+    plt.close("all")
+    if hasattr(az, "psense_summary"):
+        summary = az.psense_summary(results["1"], var_names=["noise_sd"])
+        assert 0 < summary.loc["noise_sd", "prior"] < summary.loc["noise_sd", "likelihood"]
+
+
+def test_predict_new_rows():
+    model = hg.Model(A, Y, hg.GMRF(16, boundary="zero", precision=9), hg.GaussianNoise(SD, 100))
+    result, rows = hg.sample(model, 500, seed=0), np.random.default_rng(0).normal(size=(3, 16))
+    mean, covariance = gaussian(A, Y, 9 * L, np.diag(SD**2) / 100, rows)
+    new = hg.predict(result, model, rows, sd=[1, 10, 20], seed=0)
+    assert_matches(new["signal"].values, mean, np.sqrt(np.diag(covariance)))
+    assert_matches(new["y"].values, mean, np.sqrt(np.diag(covariance) + np.array([0.01, 1, 4])))
+    with pytest.raises(ValueError, match="give sd="):
+        hg.predict(result, model, rows)
+    with pytest.raises(ValueError, match="A must have 16 columns"):
+        hg.predict(result, model, rows[:, 1:], sd=1)
+    with pytest.raises(ValueError, match="not the model's"):
+        hg.predict(result, model.with_data(2 * Y), rows, sd=1)
+
+
+@pytest.mark.parametrize("solver", ["spectral", "cholesky"])
+@pytest.mark.parametrize("noise", [{"sd": SD}, {"covariance": CORRELATED}])
+def test_leave_one_out_equals_refitting_even_with_an_outlier(noise, solver):
+    y = GAPPY + 3 * (np.arange(16) == 9)
+    errors = noise.get("covariance", np.diag(SD**2))
+    prior = hg.GMRF(16, boundary="zero", precision=hg.Gamma(2, 0.1))
+    model = hg.Model(A, y, prior, hg.GaussianNoise(precision=hg.Gamma(2, 0.01), **noise))
+
+    def log_evidence(kept):
+        densities = gamma_density(2, 0.01), gamma_density(2, 0.1)
+        block, spans = errors[np.ix_(kept, kept)], [(-8, 10)] * 2
+        return ref.log_evidence(y[kept], A[kept], L, *densities, None, block, spans, 100)
+
+    exact = [log_evidence(SEEN) - log_evidence(SEEN & (np.arange(16) != i)) for i in range(16)]
+    found = hg.leave_one_out(model, solver=solver)
+    np.testing.assert_allclose(found["elpd_i"], np.where(SEEN, exact, np.nan), atol=1e-3)
+    assert found["elpd"] == pytest.approx(sum(exact), abs=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("shape", "boundary", "order", "noise_sd"),
+    [
+        ((1200,), "open", 1, 1.0),
+        ((1200,), "open", 1, 0.0),  # every leverage tends to one
+        ((12, 9), "periodic", 1, 1.0),
+        ((12, 9), "reflect", 2, 1.0),
+        ((12, 9), "zero", 0, 1.0),
+    ],
+)
+def test_leave_one_out_in_every_basis(shape, boundary, order, noise_sd):
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=shape).cumsum(axis=0) + rng.normal(0, noise_sd, shape)
+    psf = ref.bell(0.6, 3) if len(shape) == 1 else np.outer(ref.bell(0.6, 3), ref.bell(0.5, 3))
+    blur = hg.Convolution(psf, shape, boundary=boundary) if noise_sd else None
+    model = hg.Model(blur, y, hg.GMRF(shape, order))
+    found, whole = hg.leave_one_out(model)["elpd_i"].values.ravel(), float(hg.evidence(model))
+    for i in (0, 50, found.argmin()):
+        without = model.with_data(np.where(np.arange(y.size) == i, np.nan, y.ravel()))
+        assert found[i] == pytest.approx(whole - float(hg.evidence(without)), abs=1e-3)

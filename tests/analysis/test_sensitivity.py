@@ -1,0 +1,88 @@
+"""The table of hyperpriors against one quadrature for each row."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import hiergibbs as hg
+from tests.analysis import reference as ref
+from tests.exact import DensePosterior, gamma_density, half_cauchy_density
+
+A, Y, X = ref.blurred_walk(24)
+L = ref.structure(24, 1)
+MODEL = hg.Model(A, Y, noise=hg.GaussianNoise(precision=hg.Gamma(2, 0.01)))
+CHOICES = {
+    "own": ({}, half_cauchy_density(MODEL.scales["prior"])),
+    "stiff": ({"prior_precision": hg.Gamma(50, 0.05)}, gamma_density(50, 0.05)),
+    "fixed": ({"prior_precision": 3.0}, 3.0),
+}
+
+
+@pytest.mark.parametrize("solver", ["spectral", "cholesky"])
+def test_rows_equal_quadrature(solver):
+    choices = {name: choice for name, (choice, _) in CHOICES.items()}
+    table = hg.compare_hyperpriors(MODEL, choices, truth=X, solver=solver)
+    exact = {k: DensePosterior(A, Y, L, gamma_density(2, 0.01), p) for k, (_, p) in CHOICES.items()}
+    for name, row in table.iterrows():
+        mean, sd = exact[name].x
+        shift = (mean - exact["own"].x[0]) / exact["own"].x[1]
+        assert row["log_evidence"] == pytest.approx(exact[name].log_evidence, abs=1e-3)
+        assert row["x_shift"] == pytest.approx(np.sqrt(np.mean(shift**2)), abs=1e-3, rel=1e-3)
+        assert row["x_shift_max"] == pytest.approx(np.abs(shift).max(), abs=1e-3, rel=1e-3)
+        assert row["error"] == pytest.approx(np.linalg.norm(mean - X) / np.linalg.norm(X), rel=1e-3)
+        assert row["coverage"] == np.mean(np.abs(mean - X) < 1.96 * sd)
+    assert table.loc["stiff", "x_shift"] > 1
+    assert table.loc["fixed", "prior_precision"] == pytest.approx(3)
+
+
+def test_quantiles_and_degrees_of_freedom():
+    """With one precision fixed at an extreme, the other has a Gamma posterior."""
+    choices = {
+        "flat": {"prior_precision": 1e14},
+        "set": {"noise_precision": 50, "prior_precision": 5},
+    }
+    table = hg.compare_hyperpriors(MODEL, choices)
+    squares = np.linalg.lstsq(A.sum(axis=1)[:, None], Y)[1][0]
+    exact = stats.gamma(2 + 23 / 2, scale=1 / (0.01 + squares / 2))
+    sds = table.loc["flat", ["noise_sd_lower", "noise_sd", "noise_sd_upper"]].to_numpy(float)
+    np.testing.assert_allclose(exact.sf(sds**-2), [0.025, 0.5, 0.975], atol=3e-3)
+    freedom = np.trace(np.linalg.solve(A.T @ A + 0.1 * L, A.T @ A))
+    np.testing.assert_allclose(table["effective_dof"], [1, freedom], atol=1e-4)
+
+
+def test_default_choices_show_a_customary_gamma_failing_in_small_units():
+    table = hg.compare_hyperpriors(hg.Model(A, 1e-6 * Y))
+    assert table.index[0] == "model"
+    scaled = table.drop(["Gamma(1, 1e-4)", "Gamma(1e-3, 1e-3)"])
+    assert (scaled["x_shift"] < 0.5).all()
+    assert table.loc["Gamma(1, 1e-4)", "noise_sd"] > 1000 * table.loc["model", "noise_sd"]
+
+
+def test_mixtures_add_weights_and_improper_choices_have_no_evidence():
+    mixture = hg.Mixture([hg.Gamma(20, 1), hg.Gamma(20, 4)])
+    choices = {
+        "open": {"prior_precision": hg.Jeffreys(upper=1e6)},
+        "two": {"prior_precision": mixture},
+    }
+    table = hg.compare_hyperpriors(MODEL, choices)
+    assert table["log_evidence"].isna().tolist() == [True, False]
+    exact = hg.evidence(MODEL.with_precisions(prior_precision=mixture)).mixture_weights
+    np.testing.assert_allclose(
+        table.loc["two", "prior_precision_weights"], exact["prior_precision"]
+    )
+
+
+def test_other_models_are_sampled():
+    choices = {"own": {}, "stiff": {"prior_precision": 1e6}}
+    table = hg.compare_hyperpriors(hg.Model(A, Y, hg.Laplace(24), MODEL.noise), choices)
+    assert table["log_evidence"].isna().all()
+    assert table.loc["stiff", "noise_sd"] > 2 * table.loc["own", "noise_sd"]
+
+
+def test_bad_choices_are_named():
+    with pytest.raises(ValueError, match="choice 'a' must be a dict"):
+        hg.compare_hyperpriors(MODEL, {"a": hg.PC(1)})
+    with pytest.raises(ValueError, match=r"choice 'a'.*precisions are"):
+        hg.compare_hyperpriors(MODEL, {"a": {"precision": 1}})
+    with pytest.raises(hg.ImproperPosteriorError, match="choice 'a'"):
+        hg.compare_hyperpriors(MODEL, {"a": {"prior_precision": hg.Jeffreys()}})
