@@ -153,10 +153,10 @@ def multiply(rows: Rows, term: int, x: Array, out: Array) -> None:
             for i in range(np.uint64(count)):
                 total += entries[top + i] * x[left + i]
         else:
-            i, end = top, top + np.uint64(count)
-            while i < end:
-                total += entries[i] * x[columns[i]]
-                i += np.uint64(1)
+            at, end = top, top + np.uint64(count)
+            while at < end:
+                total += entries[at] * x[columns[at]]
+                at += np.uint64(1)
         out[row] = total
 
 

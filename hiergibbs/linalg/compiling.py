@@ -15,4 +15,4 @@ _OPTIONS: dict[str, Any] = {
 
 kernel: Any = numba.njit(**_OPTIONS)
 # For kernels that only other kernels call: without a Python wrapper they compile faster.
-inner_kernel: Any = numba.njit(**_OPTIONS, no_cpython_wrapper=True)
+inner_kernel: Any = numba.njit(**_OPTIONS, no_cpython_wrapper=True)  # type: ignore[call-overload]

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 
 class Cost(NamedTuple):
@@ -15,7 +14,7 @@ class Cost(NamedTuple):
     block_seconds: float  # one substitution, for each vector of a block
 
 
-def band_cost(height: ArrayLike, count: ArrayLike = 1.0) -> Cost:
+def band_cost(height: np.ndarray | float, count: np.ndarray | float = 1.0) -> Cost:
     """Price `count` panels of each height, eight columns wide."""
     height = np.asarray(height, float)
     entries, panels = 8 * np.sum(count * height), np.sum(count * np.ones_like(height))
@@ -27,7 +26,9 @@ def band_cost(height: ArrayLike, count: ArrayLike = 1.0) -> Cost:
     )
 
 
-def supernodal_cost(width: ArrayLike, below: ArrayLike, count: ArrayLike = 1.0) -> Cost:
+def supernodal_cost(
+    width: np.ndarray | float, below: np.ndarray | float, count: np.ndarray | float = 1.0
+) -> Cost:
     """Price `count` supernodes of each width, with `below` further rows."""
     width, below = np.asarray(width, float), np.asarray(below, float)
     panels = np.sum(count * np.ceil(width / 256))

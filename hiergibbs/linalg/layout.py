@@ -39,7 +39,7 @@ def panel_layout(
     start = np.concatenate([[0], np.cumsum(width * height)])
     panel_of = np.repeat(np.arange(len(width)), width)
     order, first, height, start, row_start, rows, panel_of = (
-        np.require(a, np.int64, "CW")
+        np.require(a, np.int64, ["C", "W"])
         for a in (order, first, height, start, row_start, rows, panel_of)
     )
     return Layout(order, banded, first, height, start, row_start, rows, panel_of)

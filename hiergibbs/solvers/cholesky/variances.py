@@ -1,7 +1,6 @@
 """The variances of the reported x, from one factor."""
 
 import numpy as np
-from scipy import sparse
 
 from hiergibbs.linalg.factor import substitute_block
 from hiergibbs.linalg.inversion import row_variances
@@ -32,7 +31,7 @@ def reported_variances(equations: NormalEquations, factor: Factor, system: Syste
         return row_variances(factor.layout, factor.values, equations.rows, DATA)[kept]
     is_opaque = stored_entries(readout.basis) is None
     basis = (dense(readout.basis) if is_opaque else explicit(readout.basis))[kept]
-    if sparse.issparse(basis):
+    if not isinstance(basis, np.ndarray):
         is_shared = np.bincount(basis.indices, minlength=basis.shape[1]) > 1
         own, shared = basis[:, ~is_shared], np.flatnonzero(is_shared)
         if len(shared) <= _FEW_COLUMNS and np.diff(own.indptr).max() <= 1:
