@@ -30,6 +30,7 @@ class LaplaceMixing:
     """u | w ~ N(0, 1/w), with 1/w exponential of mean 2 and no less than `floor`."""
 
     floor: float = VARIANCE_FLOOR
+    is_log_concave = True  # so the sampler need not hop between modes
 
     def draw_weights(self, residuals: Array, weights: Array, rng: np.random.Generator) -> Array:
         """Draw the local weights given the scaled differences u."""

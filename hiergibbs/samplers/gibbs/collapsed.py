@@ -1,14 +1,18 @@
-"""A move of the precisions with z integrated out, given the local weights.
+"""Moves of the precisions and the local weights with z integrated out.
 
 Given z, a prior precision is pinned to a relative width of √(2/rank). With z integrated out only
 the few directions that the data determine hold it, so it moves across its posterior in a few steps.
+
+Given z, a jump or a spike is pinned to its row, and a chain can stay for thousands of sweeps with
+two half spikes beside the true one. Swapping neighbouring weights with z integrated out frees it.
 """
 
 import math
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 from numba.extending import register_jitable
 
 from hiergibbs.errors import ConditioningError
@@ -27,6 +31,7 @@ from hiergibbs.validation import Array
 
 _BEST_ACCEPTANCE = 0.44
 _LONGEST_STEP = 5.0
+_SMALL_WEIGHT = 1 / 20**2  # that of a difference 20 times the global scale
 
 
 class Fit(NamedTuple):
@@ -72,6 +77,19 @@ def moving_terms(system: System) -> np.ndarray:
     return np.array(unknown[1:] if is_scalable(system) else unknown, dtype=np.int64)
 
 
+def collapsed_moves(system: System) -> np.ndarray:
+    """Return a row (term, 0) for each step in a precision, and (term, 1) for each kind of swap.
+
+    On a lattice with loops, a jump spans many rows and no single swap can move it.
+    """
+    moves = [(k, 0) for k in moving_terms(system)]
+    for k, term in enumerate(system.terms):
+        has_modes = term.mixing is not None and not getattr(term.mixing, "is_log_concave", False)
+        if has_modes and not term.is_data and len(term.weights) <= term.rank + 2:
+            moves.append((k, 1))
+    return np.array([] if system.is_gaussian else moves, np.int64).reshape(-1, 2)
+
+
 @register_jitable
 def tuned_step(step: float, accepted: bool, sweeps_left: int) -> float:
     """Nudge a random-walk step towards the best acceptance, less as the tuning runs out."""
@@ -79,42 +97,57 @@ def tuned_step(step: float, accepted: bool, sweeps_left: int) -> float:
     return min(step * math.exp(rate * (accepted - _BEST_ACCEPTANCE)), _LONGEST_STEP)
 
 
-@dataclass(frozen=True)
-class CollapsedMove:
-    """Take a random-walk step in one log precision, and then draw z.
+@njit(cache=True, nogil=True)
+def swap_neighbours(weights: Array, rng: np.random.Generator) -> None:
+    """Swap a small weight with the one beside it. The reverse swap is as likely."""
+    total = 0.0
+    for weight in weights:
+        total += 1 / (_SMALL_WEIGHT + weight)
+    left, row = rng.random() * total, -1
+    while left >= 0 and row < len(weights) - 1:
+        row += 1
+        left -= 1 / (_SMALL_WEIGHT + weights[row])
+    other = row + 1 if rng.random() < 0.5 else row - 1
+    if 0 <= other < len(weights):
+        weights[row], weights[other] = weights[other], weights[row]
 
-    Where all precisions are unknown they are then rescaled to keep the energy, which follows
-    the ridge between λ and δ. That map is a shear in log θ, so it needs no Jacobian.
+
+class CollapsedMove:
+    """Propose one of the `collapsed_moves`, accept or reject it, and then draw z.
+
+    Where all precisions are unknown, the proposal also rescales them to keep the energy, which
+    follows the ridge between λ and δ. That map is a shear in log θ, so it needs no Jacobian.
     """
 
-    solver: Solver
-    ceilings: Array
+    def __init__(self, solver: Solver, ceilings: Array) -> None:
+        self.solver, self.ceilings, self.moves = solver, ceilings, collapsed_moves(solver.system)
 
     def __call__(self, state: State, rng: np.random.Generator) -> dict[str, float]:
         system = self.solver.system
-        weights = local_weights(system, state)
+        weights, precisions = local_weights(system, state), state["precisions"].copy()
         current, scale = fit(self.solver, state["precisions"], weights), 1.0
-        candidates = moving_terms(system)
-        k = candidates[int(rng.random() * len(candidates))]
-        precisions = current.precisions.copy()
-        precisions[k] *= math.exp(state["steps"][k] * rng.standard_normal())
+        k, swaps = self.moves[int(rng.random() * len(self.moves))]
+        if swaps:
+            weights[k] = swapped = np.array(weights[k])
+            swap_neighbours(swapped, rng)
+        else:
+            precisions[k] *= math.exp(state["steps"][k] * rng.standard_normal())
         accepted = False
         if within_floor(precisions, largest_weights(weights), self.ceilings):
-            try:
+            with suppress(ConditioningError):
                 proposal = fit(self.solver, precisions, weights)
-            except ConditioningError:
-                pass
-            else:
                 rescale = is_scalable(system) and min(current.energy, proposal.energy) > 0
                 factor = current.energy / proposal.energy if rescale else 1.0
                 gain = proposal.log_density(math.log(factor)) - current.log_density()
                 accepted = bool(gain > -rng.standard_exponential())
                 if accepted:
                     current, scale = proposal, factor
-        state["steps"] = state["steps"].copy()
-        state["steps"][k] = tuned_step(state["steps"][k], accepted, int(state["tuning"]))
+        if not swaps:
+            state["steps"] = steps = state["steps"].copy()
+            steps[k] = tuned_step(steps[k], accepted, int(state["tuning"]))
+        elif accepted:
+            state[f"{system.terms[k].name}_weights"] = swapped
         state["precisions"] = scale * current.precisions
-        state["z"] = current.mean + (current.conditional.draw(rng) - current.mean) / math.sqrt(
-            scale
-        )
+        noise = current.conditional.draw(rng) - current.mean
+        state["z"] = current.mean + noise / math.sqrt(scale)
         return {"acceptance_rate": float(accepted)}

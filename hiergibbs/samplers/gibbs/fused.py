@@ -11,7 +11,7 @@ from hiergibbs.priors.horseshoe import HorseshoeMixing
 from hiergibbs.priors.laplace import LaplaceMixing
 from hiergibbs.samplers.base import Block, State
 from hiergibbs.samplers.gibbs import kernel
-from hiergibbs.samplers.gibbs.collapsed import is_scalable, moving_terms
+from hiergibbs.samplers.gibbs.collapsed import collapsed_moves, is_scalable
 from hiergibbs.samplers.gibbs.steps import largest_weights, local_weights
 from hiergibbs.samplers.gibbs.sweep import GibbsSampler, as_block, heavy_tailed
 from hiergibbs.solvers.cholesky.solver import CholeskySolver
@@ -59,7 +59,7 @@ class FusedSampler:
             mixings=forms[:, 0].astype(np.int64),
             mixing_parameters=forms[:, 1].copy(),
             ceilings=ceilings,
-            moving=np.empty(0, np.int64) if system.is_gaussian else moving_terms(system),
+            moves=collapsed_moves(system),
             scalable=is_scalable(system),
         )
         starts = solver.equations.rows.term_start
@@ -92,7 +92,7 @@ class FusedSampler:
             np.zeros(count),
             np.empty((count, max((span.stop for span in reported.values()), default=0))),
         )
-        collapses = len(terms.moving) > 0
+        collapses = len(terms.moves) > 0
         factors = aligned_zeros(1 + collapses, equations.layout.start[-1])
         before = rng.bit_generator.state
         pattern = equations.layout, equations.grams, equations.rows

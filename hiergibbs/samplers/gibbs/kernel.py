@@ -18,7 +18,7 @@ from hiergibbs.linalg.layout import Indices, Layout
 from hiergibbs.linalg.rounding import EPSILON, magnification, read_diagonal
 from hiergibbs.priors.horseshoe import draw_horseshoe_weights
 from hiergibbs.priors.laplace import draw_laplace_weights
-from hiergibbs.samplers.gibbs.collapsed import tuned_step
+from hiergibbs.samplers.gibbs.collapsed import swap_neighbours, tuned_step
 from hiergibbs.samplers.gibbs.floor import within_floor
 from hiergibbs.solvers.cholesky.equations import ROUNDING_LIMIT
 from hiergibbs.validation import Array
@@ -38,7 +38,7 @@ class Terms(NamedTuple):
     mixings: Indices
     mixing_parameters: Array
     ceilings: Array
-    moving: Indices  # the terms that take collapsed moves
+    moves: Indices  # the `collapsed_moves`
     scalable: bool
 
 
@@ -177,25 +177,31 @@ def run_sweeps(
     """
     count, padded = len(chain.precisions), len(layout.panel_of)
     z, scratch, diagonal = np.empty(padded), np.empty(len(chain.local)), np.empty(padded)
-    halves, trials = np.empty((2, padded)), np.empty((2, count))
+    halves, trials, swapped = np.empty((2, padded)), np.empty((2, count)), np.empty(len(scratch))
     checked, bound, is_gaussian = np.empty(count), np.inf, True
     for k in range(count):
         checked[k], is_gaussian = 1.0, is_gaussian and terms.mixings[k] == GAUSSIAN
 
     for sweep in range(len(draws.z) * repeats):
-        draw, chosen, moved = sweep // repeats, 0, 0
+        draw, chosen, moved, swaps, local = sweep // repeats, 0, 0, 0, chain.local
         scale = first_energy = first_density = 1.0
         bound = bound if is_gaussian else np.inf
         for slot in range(len(factors)):
             trial, values, half = trials[slot], factors[slot], halves[slot]
             _copy(chain.precisions, trial)
             if slot:
-                moved = terms.moving[int(rng.random() * len(terms.moving))]
-                trial[moved] *= math.exp(chain.steps[moved] * rng.standard_normal())
+                move = int(rng.random() * len(terms.moves))
+                moved, swaps = terms.moves[move, 0], terms.moves[move, 1]
+                if swaps:
+                    local, bound = swapped, np.inf
+                    _copy(chain.local, local)
+                    swap_neighbours(local[rows.term_start[moved] : rows.term_start[moved + 1]], rng)
+                else:
+                    trial[moved] *= math.exp(chain.steps[moved] * rng.standard_normal())
                 if not within_floor(trial, chain.largest, terms.ceilings):
                     break
             if not _factorize(
-                layout, grams, rows, terms, trial, chain.local, values, diagonal, half, scratch
+                layout, grams, rows, terms, trial, local, values, diagonal, half, scratch
             ):
                 return False
             # κ grows by no more than the spread of the factors that the precisions changed by.
@@ -216,7 +222,7 @@ def run_sweeps(
             energy = 0.0
             for k in range(count):
                 squares = _square_residuals(rows, terms, k, z, scratch)
-                energy += trial[k] * _dot(squares, chain.local[rows.term_start[k] :])
+                energy += trial[k] * _dot(squares, local[rows.term_start[k] :])
             rescale = slot and terms.scalable and min(first_energy, energy) > 0
             ratio = first_energy / energy if rescale else 1.0
             determinant = factor.log_determinant(layout, values)
@@ -232,7 +238,10 @@ def run_sweeps(
                 chosen, scale = 1, ratio
 
         if len(factors) > 1:
-            chain.steps[moved] = tuned_step(chain.steps[moved], chosen == 1, chain.tuning[0])
+            if not swaps:
+                chain.steps[moved] = tuned_step(chain.steps[moved], chosen == 1, chain.tuning[0])
+            elif chosen:
+                _copy(swapped, chain.local)
             draws.acceptance[draw] += chosen / repeats
             for k in range(count):
                 chain.precisions[k] = scale * trials[chosen, k]

@@ -100,7 +100,7 @@ class Bounce:
         if state["tuning"] > 0:
             rate = min(1.0, _TUNING_RATE * state["tuning"])
             tuned = tethers * ((counts + 1) / _BOUNCES_PER_WALL) ** rate
-            state["tethers"] = np.maximum(tuned, 1e-3 / covariance.diagonal())
+            state["tethers"] = np.maximum(tuned, 1e-8 / covariance.diagonal())
         return {"bounces": counts.sum(), "bounce_acceptance": float(accepted)}
 
     def enter(self, state: State, rng: np.random.Generator) -> None:

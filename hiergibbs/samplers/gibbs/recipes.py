@@ -3,7 +3,7 @@
 import math
 
 from hiergibbs.samplers.base import Sampler, Step
-from hiergibbs.samplers.gibbs.collapsed import CollapsedMove, moving_terms
+from hiergibbs.samplers.gibbs.collapsed import CollapsedMove, collapsed_moves
 from hiergibbs.samplers.gibbs.floor import ceilings
 from hiergibbs.samplers.gibbs.nonnegative import Bounce
 from hiergibbs.samplers.gibbs.start import Dispersed, Start, central_precisions, scan
@@ -40,7 +40,7 @@ def gibbs_sampler(solver: Solver) -> Sampler:
             for k, term in enumerate(system.terms)
             if not term.is_data and term.name in system.hyperpriors
         ]
-    elif not system.is_gaussian and factorises and len(moving_terms(system)):
+    elif factorises and len(collapsed_moves(system)):
         steps[0] = CollapsedMove(solver, bounds)
         seconds *= 2
 
