@@ -36,11 +36,10 @@ class Factored:
         # With ξ = (ε, η): y - E y = spread ξ + matrix flat β, and x - mean = own ξ + flat β.
         spread = np.hstack([matrix @ self.root, noise_root])
         own = np.hstack([self.root, np.zeros((len(self.root), noise_root.shape[1]))])
-        flat, flat_gain, contrasts = self.flat, 0.0, np.eye(len(matrix))
+        flat, flat_gain, contrasts = self.flat, np.zeros(()), np.eye(len(matrix))
         magnitude = np.linalg.norm(spread, axis=1)
-        if flat.size:
+        if flat.size and (split := Split(matrix, flat)).seen.size:
             # Part of y is spent on the β it sees; only the contrasts left say anything about ξ.
-            split = Split(matrix, flat)
             flat_gain, contrasts = flat @ split.inverse, split.contrasts
             own, flat = own - flat_gain @ spread, split.remaining
             spread, magnitude = contrasts @ spread, np.abs(contrasts) @ magnitude
@@ -49,7 +48,7 @@ class Factored:
         rank = np.count_nonzero(values > 4 * EPSILON * max(spread.shape))
         rotation = left.T @ (contrasts / scale)
         whitening = rotation[:rank] / values[:rank, None]
-        has_density = rank == len(matrix) and not self.flat.size
+        has_density = rank == len(matrix)
         return Reversal(
             gain=flat_gain + own @ right[:rank].T @ whitening,
             root=own @ right[rank:].T,
@@ -71,20 +70,56 @@ class Factored:
         log_density = -0.5 * (white @ white + len(y) * np.log(2 * np.pi)) - back.log_scale
         return Factored(self.mean + back.gain @ residual, back.root, back.flat), log_density
 
-    def smooth(
-        self, matrix: Array, offset: Array, noise_root: Array, later: "Factored"
-    ) -> "Factored":
-        """Return x once the distribution of its `transform` has been revised to `later`."""
-        back = self.reverse(matrix, noise_root)
-        shift = self.mean - back.gain @ (matrix @ self.mean + offset)
-        moved = later.transform(back.gain, shift, back.root)
-        return Factored(moved.mean, moved.root, np.hstack([moved.flat, back.flat]))
+    def with_latents(self, matrix: Array, offset: Array, noise_root: Array) -> "Factored":
+        """Return the joint distribution of the `transform` of x, followed by this one's ε and β."""
+        latents = self.latents()
+        silent = np.zeros((len(latents.mean), noise_root.shape[1]))
+        return Factored(
+            np.concatenate([matrix @ self.mean + offset, latents.mean]),
+            np.hstack(
+                [np.vstack([matrix @ self.root, latents.root]), np.vstack([noise_root, silent])]
+            ),
+            np.vstack([_product(matrix, self.flat), latents.flat]),
+        )
+
+    def latents(self) -> "Factored":
+        """Return the distribution of (ε, β)."""
+        identity = np.eye(self.root.shape[1] + self.flat.shape[1])
+        return Factored(np.zeros(len(identity)), *np.hsplit(identity, [self.root.shape[1]]))
+
+    def detach(self, size: int) -> tuple["Factored", "Dependent"]:
+        """Return the first entries, and the others as a function of the latents of those."""
+        root = np.linalg.qr(self.root.T, mode="r").T
+        shared, own = self.flat, self.flat
+        if self.flat.size:
+            split = Split(np.eye(size, len(self.mean)), self.flat)
+            shared, own = _product(self.flat, split.seen), split.remaining
+        rest = Factored(self.mean[size:], root[size:, size:], own[size:])
+        first = Factored(self.mean[:size], root[:size, :size], shared[:size])
+        return first, Dependent(np.hstack([root[size:, :size], shared[size:]]), rest)
+
+    def given_latents(self, latents: "Factored") -> "Factored":
+        """Return x when (ε, β) has another distribution."""
+        return latents.transform(np.hstack([self.root, self.flat]), self.mean, self.root[:, :0])
 
     def moments(self) -> tuple[Array, Array]:
         """Return the means and standard deviations: NaN and inf for undetermined entries."""
         free = self.flat.any(axis=1)
         sd = np.linalg.norm(self.root, axis=1)
         return np.where(free, np.nan, self.mean), np.where(free, np.inf, sd)
+
+
+@dataclass(frozen=True, eq=False)
+class Dependent:
+    """The vector matrix · w + rest, for a w that is independent of `rest`."""
+
+    matrix: Array
+    rest: Factored
+
+    def given(self, w: Factored) -> Factored:
+        """Return the distribution of the vector."""
+        moved = w.transform(self.matrix, self.rest.mean, self.rest.root)
+        return Factored(moved.mean, moved.root, np.hstack([moved.flat, self.rest.flat]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -63,7 +63,10 @@ class Gamma(Family):
     def _observe(self, data: Any, **known: Any) -> tuple[Self, float]:
         if self.likelihood == "poisson":
             counts, exposure = scalar_data(data, exposure=self._setting(known))
-            shape, rate = self.shape + whole(counts, "data").sum(), self.rate + exposure.sum()
+            shape, rate = (
+                self.shape + float(whole(counts, "data").sum()),
+                self.rate + float(exposure.sum()),
+            )
             constant = counts @ np.log(exposure) - special.gammaln(counts + 1).sum()
         else:
             values, mean = scalar_data(data, mean=self._setting(known))

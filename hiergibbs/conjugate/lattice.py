@@ -117,7 +117,7 @@ def _lower(root: Array) -> Array:
     return lower * np.sign(np.diag(lower))
 
 
-def reordered(mode: Mode, order: Array) -> Mode:
+def reordered(mode: Mode, order: np.ndarray) -> Mode:
     """Return the mode with its coordinates in another order."""
     return Mode(mode.centre[order], _lower(mode.root[order]))
 

@@ -11,7 +11,7 @@ from scipy import special
 from hiergibbs.validation import Array, real_array
 
 # Values per call: enough to hide SciPy's overhead, few enough to stay near the cache.
-BLOCK = 2**19
+BLOCK = 2**16
 
 
 @dataclass(frozen=True, eq=False)

@@ -143,7 +143,7 @@ class Quadrature(Family):
             mass = (
                 np.exp(part.log_mass - self._log_total).reshape(len(part.axes[0]), -1).sum(axis=1)
             )
-            u = np.linspace(*part.axes[0][[0, -1]], max(2048, len(mass)))
+            u = np.linspace(part.axes[0][0], part.axes[0][-1], max(2048, len(mass)))
             curve = interpolate.CubicSpline(part.axes[0], mass).antiderivative()(u)
             scores = part.mode.centre[0] + part.mode.root[0, 0] * np.sinh(u)
             tables.append((scores, np.maximum.accumulate(curve)))

@@ -1,0 +1,174 @@
+"""Choosing the next measurements among candidate rows of A."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from hiergibbs.analysis.sequential import common_error_bar, marginal_of, sd_quantiles
+from hiergibbs.conjugate import MultivariateNormal
+from hiergibbs.conjugate.family import positive, vector
+from hiergibbs.errors import ConditioningError, ImproperPosteriorError, UnsupportedModelError
+from hiergibbs.model import Model
+from hiergibbs.operators.inputs import as_operator
+from hiergibbs.operators.linear_map import DENSE_LIMIT, dense, gram, stored_entries
+from hiergibbs.validation import Array, one_of, whole_number
+
+# Candidates × unknowns: 2 GiB for each of the two tables.
+MAX_ENTRIES = 2**28
+
+
+@dataclass(frozen=True, eq=False)
+class Measurements:
+    """The result of `choose_measurements`.
+
+    Attributes
+    ----------
+    indices
+        The chosen rows of the candidates, in order.
+    information, variance_removed
+        What each adds to those before it: expected information about x in nats, and the fall in
+        the sum of the variances of x.
+    sd
+        The standard deviations of x once all are measured, whatever the values turn out to be.
+    """
+
+    indices: np.ndarray
+    information: Array
+    variance_removed: Array
+    sd: Array
+
+
+def choose_measurements(
+    posterior: Model | MultivariateNormal,
+    candidates: Any,
+    count: int,
+    *,
+    criterion: str = "information",
+    noise_sd: Any = None,
+    repeats: bool = False,
+) -> Measurements:
+    """Choose rows a to measure next as y = aᵀx + N(0, σ²), the best one at a time.
+
+    With C the covariance of x, a row gives the information ½ log(1 + aᵀCa/σ²) and removes the
+    variance ‖Ca‖²/(σ² + aᵀCa). Each choice changes a square root of C by a rank-one update.
+
+    Parameters
+    ----------
+    posterior : Model or conjugate.MultivariateNormal
+        What is known now. A Gaussian `Model`, of at most 8000 unknowns, is taken at the posterior
+        medians of its precisions.
+    candidates : array_like, sparse matrix or LinearOperator
+        A row for each possible measurement, and a column for each entry of x.
+    count : int
+    criterion : {"information", "variance"}
+    noise_sd : float or array_like, optional
+        σ, for all candidates or for each. For a `Model` the default is that of its own data.
+    repeats : bool
+        Whether a row may be chosen more than once.
+    """
+    one_of(criterion, "criterion", ("information", "variance"))
+    candidates = as_operator(candidates, "candidates")
+    options, columns = candidates.shape
+    if whole_number(count, "count") > options and not repeats:
+        raise ValueError(f"count must be at most the {options} candidates; got {count}")
+    if options * columns > MAX_ENTRIES:
+        raise UnsupportedModelError(
+            f"{options} candidates × {columns} unknowns is past the limit of {MAX_ENTRIES} entries"
+        )
+    if isinstance(posterior, Model):
+        root, own_sd = _model_root(posterior)
+        noise_sd = (
+            own_sd * common_error_bar(posterior, "noise_sd") if noise_sd is None else noise_sd
+        )
+        shape = posterior.system.readout.shape
+    elif isinstance(posterior, MultivariateNormal):
+        if not posterior.is_proper:
+            raise ImproperPosteriorError(
+                "posterior is flat in some directions, where any row gives infinite information; "
+                "update it with enough data first"
+            )
+        root, shape = posterior.factors.root, (posterior.size,)
+    else:
+        raise ValueError(
+            f"posterior must be a Model or a conjugate.MultivariateNormal; got {posterior!r}"
+        )
+    if columns != len(root):
+        raise ValueError(f"candidates must have {len(root)} columns; got shape {candidates.shape}")
+    if noise_sd is None:
+        raise ValueError("noise_sd is needed with a MultivariateNormal")
+    if not root.size:
+        raise ValueError("posterior has no variance left to remove")
+    noise = vector(positive(noise_sd, "noise_sd"), "noise_sd", options)
+    rows = np.ascontiguousarray(candidates @ root)
+    rows /= noise[:, None]
+    return _greedy(rows, np.array(root, order="C"), count, criterion, repeats, shape)
+
+
+def _greedy(
+    rows: Array, root: Array, count: int, criterion: str, repeats: bool, shape: tuple[int, ...]
+) -> Measurements:
+    """Choose among rows = candidates · root / σ, updating both in place."""
+    indices, information, removed = np.empty(count, int), np.empty(count), np.empty(count)
+    reach, largest = np.empty(0), 0.0  # ‖Ca‖²/σ² of each candidate, and the most it has been
+    is_open = np.ones(len(rows), dtype=bool)
+    for step in range(count):
+        score = np.einsum("ij,ij->i", rows, rows)  # aᵀCa/σ²
+        if criterion == "variance":
+            # Updating `reach` subtracts, so it is computed afresh once it has lost digits.
+            if not step or reach.max(where=is_open, initial=0) < 1e-8 * largest:
+                cross = rows @ root.T
+                reach = np.einsum("ij,ij->i", cross, cross)
+                largest = reach.max(where=is_open, initial=0)
+            score = reach / (1 + score)
+        best = indices[step] = np.where(is_open, score, -np.inf).argmax()
+        is_open[best] = repeats
+        row = rows[best].copy()
+        strength = row @ row
+        shared, shift = rows @ row, root @ row
+        information[step], removed[step] = np.log1p(strength) / 2, shift @ shift / (1 + strength)
+        if criterion == "variance":
+            along = shared / (1 + strength)
+            reach += along * (along * (shift @ shift) - 2 * (rows @ (shift @ root)))
+        # (I - factor · r rᵀ)² = I - r rᵀ / (1 + rᵀr)
+        factor = 1 / (1 + strength + np.sqrt(1 + strength))
+        for table, image in ((rows, shared), (root, shift)):
+            linalg.blas.dger(-factor, row, image, a=table.T, overwrite_a=True)
+    return Measurements(indices, information, removed, np.linalg.norm(root, axis=1).reshape(shape))
+
+
+def _model_root(model: Model) -> tuple[Array, float]:
+    """Return a root of the covariance of the reported x, and the noise's λ^-½."""
+    system = model.system
+    if model.parameters or not system.is_gaussian:
+        raise UnsupportedModelError(
+            "choose_measurements needs a Gaussian model without unknown parameters; for another, "
+            "pass a conjugate.MultivariateNormal with the covariance of its draws"
+        )
+    if system.size > DENSE_LIMIT:
+        raise UnsupportedModelError(
+            f"choose_measurements holds a dense covariance, for at most {DENSE_LIMIT} unknowns; "
+            f"got {system.size}"
+        )
+    precisions: list[Any] = [term.precision for term in system.terms]
+    if system.hyperpriors:
+        if not system.has_one_ratio:
+            raise UnsupportedModelError(
+                "with more than two precisions, fix them first with model.with_precisions(...)"
+            )
+        precisions = [sd[0] ** -2 for sd in sd_quantiles(marginal_of(system), [0.5]).values()]
+    matrix = np.zeros((system.size, system.size))
+    for precision, term in zip(precisions, system.terms, strict=True):
+        entries = dense(term.matrix) if stored_entries(term.matrix) is None else term.matrix
+        matrix += dense(gram(entries, precision * term.weights))
+    scale = np.sqrt(np.diag(matrix))
+    try:
+        upper = linalg.cholesky(matrix / scale / scale[:, None])
+        is_sound = linalg.lapack.dtrcon(upper)[0] > 1e-7
+    except linalg.LinAlgError:
+        is_sound = False
+    if not is_sound:
+        raise ConditioningError("the posterior precision is too ill-conditioned to invert")
+    root = linalg.lapack.dtrtri(upper)[0] / scale[:, None]
+    return system.readout.linear(root.T).T, precisions[0] ** -0.5

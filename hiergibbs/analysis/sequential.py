@@ -1,0 +1,231 @@
+"""A model updated with data that arrive in batches."""
+
+import copy
+import dataclasses
+import math
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import linalg, sparse
+
+from hiergibbs.analysis.observations import checked_model
+from hiergibbs.errors import UnsupportedModelError
+from hiergibbs.estimation import estimate
+from hiergibbs.model import Model
+from hiergibbs.model.parts import compose
+from hiergibbs.operators import Convolution
+from hiergibbs.operators.blocks import Stacked
+from hiergibbs.operators.inputs import as_operator
+from hiergibbs.operators.linear_map import LinearMap, dense, stored_entries
+from hiergibbs.solvers.base import RatioSolver, Solver
+from hiergibbs.solvers.marginal import Marginal
+from hiergibbs.solvers.routes import build_on_cheapest
+from hiergibbs.system import System
+from hiergibbs.validation import Array, real_array
+
+
+class _Batch(NamedTuple):
+    A: LinearMap
+    y: Array
+    sd: Array
+
+
+class Sequential:
+    """A model that takes new data in batches, with the same result as one fit of them all.
+
+    After each batch the posterior of the precisions is reweighted by its predictive density:
+    p(λ, δ | y₁..ₖ) ∝ p(λ, δ | y₁..ₖ₋₁) · p(yₖ | y₁..ₖ₋₁, λ, δ). The hyperpriors, including the
+    scales of the defaults, stay those of the first model. Once the rows outweigh it, they are
+    folded into one triangular factor, so the cost of an update stops growing with the past.
+
+    Parameters
+    ----------
+    model : Model
+        The first data, with Gaussian noise and one Gaussian prior.
+    """
+
+    def __init__(self, model: Model):
+        checked_model(model)
+        if model.parameters or not model.system.has_one_ratio or len(model.parts) > 1:
+            raise UnsupportedModelError(
+                "Sequential needs one Gaussian data set and one Gaussian prior, with no components "
+                "or other unknown parameters; build a Model of all the data instead"
+            )
+        self._first = model
+        y = model.y.ravel()
+        sd = 1.0 if model.noise.sd is None else model.noise.sd.ravel()
+        self._batches: tuple[_Batch, ...] = (_Batch(model.A, y, np.broadcast_to(sd, y.shape)),)
+        self._pending: tuple[_Batch, ...] = self._batches
+        # What folding took out of the marginal likelihood: rows, and log det W.
+        self._folded_rows, self._folded_log_weight = 0, 0.0
+        self._rows: tuple[dict[str, float], ...] = ()
+        self._log_evidence = np.nan
+        self._fit(model)
+
+    def update(self, A: Any, y: Any, sd: Any = None) -> Self:
+        """Return the posterior after the data y = Ax + e; this one is left unchanged.
+
+        Parameters
+        ----------
+        A : array_like, sparse matrix, LinearOperator, Convolution or None
+            The new rows, or one row. None is the identity.
+        y : array_like
+            NaN entries are missing.
+        sd : float or array_like, optional
+            Error bars, on the same footing as those of the first model's noise. They are needed
+            if those differ between its data.
+        """
+        batch = self._checked(A, y, sd)
+        other = copy.copy(self)
+        other._batches, other._pending = (*self._batches, batch), (*self._pending, batch)
+        other._fold()
+        other._fit(other._equivalent_model())
+        return other
+
+    @property
+    def model(self) -> Model:
+        """One `Model` of all the data so far, for `sample`, `evidence` and the rest."""
+        return self._first if len(self._batches) == 1 else self._join(self._batches)
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row for each batch: the count of `data` so far, the medians and 95% intervals of
+        `noise_sd` and `prior_sd`, and `log_predictive`, which is log p(yₖ | y₁..ₖ₋₁)."""
+        return pd.DataFrame(self._rows).rename_axis("batch")
+
+    def estimate(self) -> xr.Dataset:
+        """Return the mean, standard deviation and interval of x, as `hiergibbs.estimate` does."""
+        return estimate(self._current)
+
+    def _checked(self, A: Any, y: Any, sd: Any) -> _Batch:
+        first, size = self._first, math.prod(self._first.shape)
+        if A is None:
+            A = sparse.eye_array(size, format="csr")
+        A = as_operator(np.atleast_2d(A) if np.ndim(A) == 1 else A, "A")
+        if isinstance(A, Convolution) and A.boundary == "open":
+            place = (getattr(first.A, name, None) for name in ("domain_shape", "frame"))
+            if (A.domain_shape, A.frame) != tuple(place):
+                raise ValueError(
+                    "an open Convolution must have the domain and frame of the first model's A; "
+                    "pad the PSFs with zeros to one size and centre"
+                )
+        elif A.shape[1] == size != first.A.shape[1]:
+            frame = first.system.readout.kept
+            A = compose(A, sparse.eye_array(first.A.shape[1], format="csr")[frame])
+        if A.shape[1] != first.A.shape[1]:
+            raise ValueError(f"A must have {size} columns, one for each entry of x; got {A.shape}")
+        values = real_array(y, "y", missing=True).ravel()
+        if len(values) != A.shape[0]:
+            raise ValueError(f"y must have {A.shape[0]} entries, one a row of A; got {len(values)}")
+        bars = real_array(common_error_bar(first, "sd") if sd is None else sd, "sd", missing=True)
+        if bars.size not in (1, len(values)):
+            raise ValueError(f"sd must hold one number or {len(values)}; got {bars.size}")
+        bars = np.broadcast_to(bars.ravel(), values.shape)
+        if not (bars[~np.isnan(values)] > 0).all():
+            raise ValueError("sd must be positive wherever y is observed")
+        return _Batch(A, values, bars)
+
+    def _fold(self) -> None:
+        """Replace the rows by the triangle of their QR factorisation, if that is much smaller."""
+        side = self._first.A.shape[1] + 1
+        entries = sum(stored_entries(batch.A) or 0 for batch in self._pending)
+        count = sum(np.count_nonzero(~np.isnan(batch.y)) for batch in self._pending)
+        if min(entries / side, count) < 2 * side or self._first.noise.covariance is not None:
+            return
+        triangle = np.zeros((side, side))
+        for A, y, sd in self._pending:
+            seen = ~np.isnan(y)
+            rows = np.column_stack([dense(A)[seen], y[seen]]) / sd[seen, None]
+            triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
+            self._folded_log_weight -= 2 * np.log(sd[seen]).sum()
+        self._folded_rows += int(count) - side
+        self._pending = (_Batch(triangle[:, :-1], triangle[:, -1], np.ones(side)),)
+
+    def _join(self, batches: tuple[_Batch, ...]) -> Model:
+        first = self._first
+        matrices, values, bars = zip(*batches, strict=True)
+        noise = first.noise.replace(sd=np.concatenate(bars))
+        if noise.covariance is not None:
+            later = np.nan_to_num(np.concatenate(bars[1:]) ** 2)
+            covariance = linalg.block_diag(dense(noise.covariance), np.diag(later))
+            noise = noise.replace(sd=None, covariance=covariance)
+        model = Model(_Appended(first.A, *matrices), np.concatenate(values), first.prior, noise)
+        return model.replace(
+            dims=first.dims,
+            coords=first.coords,
+            parts=first.parts,
+            default_precisions=first.default_precisions,
+        )
+
+    def _equivalent_model(self) -> Model:
+        """Return a model of the folded rows that has the posterior and evidence of them all."""
+        model = self._join(self._pending)
+        data, prior = model.system.terms
+        shift = (self._folded_log_weight - self._folded_rows * math.log(2 * math.pi)) / 2
+        system = dataclasses.replace(
+            model.system,
+            terms=(dataclasses.replace(data, rank=data.rank + self._folded_rows), prior),
+            log_constant=partial(_shifted_constant, model.system, shift),
+        )
+        return model.replace(system=system)
+
+    def _fit(self, model: Model) -> None:
+        marginal = marginal_of(model.system)
+        log_evidence = marginal.log_mass + model.system.log_constant()
+        row: dict[str, float] = {"data": model.system.terms[0].rank}
+        for name, ends in sd_quantiles(marginal, [0.5, 0.025, 0.975]).items():
+            row |= zip([f"{name}_sd", f"{name}_sd_lower", f"{name}_sd_upper"], ends, strict=True)
+        row["log_predictive"] = log_evidence - self._log_evidence
+        self._current, self._log_evidence, self._rows = model, log_evidence, (*self._rows, row)
+
+
+class _Appended(Stacked):
+    """Rows of several operators, on the grid, boundary and frame of `domain_operator`."""
+
+    def __init__(self, domain_operator: LinearMap, *blocks: LinearMap):
+        super().__init__(*blocks)
+        self.domain_operator = domain_operator
+
+    def explicit(self) -> Any:
+        if 2 * (self.stored_entries() or 0) > math.prod(self.shape):
+            return np.vstack([dense(block) for block in self.blocks])
+        return super().explicit()
+
+
+def _shifted_constant(system: System, shift: float) -> float:
+    return system.log_constant() + shift
+
+
+def marginal_of(system: System) -> Marginal:
+    """Return the posterior of the two precisions, from the cheapest route that is exact."""
+
+    def use(solver: Solver) -> Marginal:
+        if not isinstance(solver, RatioSolver):
+            raise UnsupportedModelError("it gives draws but no marginal likelihood")
+        return Marginal(solver)
+
+    return build_on_cheapest(system, "auto", use, collapse=True, draws=0)
+
+
+def sd_quantiles(marginal: Marginal, levels: list[float]) -> dict[str, Array]:
+    """Return quantiles of the noise's and the prior's standard deviation."""
+    noise = marginal.log_noise_precision
+    result = {}
+    for name, log_precision in (("noise", noise), ("prior", noise + marginal.log_ratio[:, None])):
+        order = np.argsort(-log_precision, axis=None)
+        weights = marginal.weights.ravel()[order]
+        below = np.cumsum(weights) - weights / 2
+        result[name] = np.exp(-np.interp(levels, below, log_precision.ravel()[order]) / 2)
+    return result
+
+
+def common_error_bar(model: Model, name: str) -> float:
+    """Return the error bar that all of a model's data share, or ask for the argument `name`."""
+    data = [term for term in model.system.terms if term.is_data]
+    weights = np.unique(data[0].weights[data[0].weights > 0])
+    if len(data) > 1 or len(weights) > 1 or model.noise.covariance is not None:
+        raise ValueError(f"{name} is needed, since the model's data have different error bars")
+    return float(weights[0] ** -0.5)
