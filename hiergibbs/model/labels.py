@@ -1,12 +1,11 @@
 """Names and coordinates of the axes of x and y, read without importing xarray or pandas."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from hiergibbs.operators import Convolution, Identity
 from hiergibbs.operators.grids import Shape
 
 # A dimension cannot share its name with a variable or another dimension of the result.
@@ -19,6 +18,31 @@ class Labels:
 
     dims: tuple[str, ...]
     coords: dict[str, Any] = field(default_factory=dict)
+
+    def apart_from(
+        self, others: Sequence[tuple["Labels", Shape]], shape: Shape, prefix: str
+    ) -> "Labels":
+        """Prefix the dimensions to which other arrays give another length or other coordinates."""
+        lengths = dict(zip(self.dims, shape, strict=True))
+        names = {
+            dim: f"{prefix}_{dim}"
+            for other, other_shape in others
+            for dim, length in zip(other.dims, other_shape, strict=True)
+            if dim in lengths
+            and (
+                length != lengths[dim]
+                or not np.array_equal(self.coords.get(dim), other.coords.get(dim))
+            )
+        }
+        if not names:
+            return self
+        coords = {}
+        for key, value in self.coords.items():
+            if isinstance(value, tuple) and names.keys() & value[0]:
+                coords[f"{prefix}_{key}"] = tuple(names.get(d, d) for d in value[0]), value[1]
+            else:
+                coords[names.get(key, key)] = value
+        return Labels(tuple(names.get(dim, dim) for dim in self.dims), coords)
 
 
 def numbered(name: str, shape: Shape) -> Labels:
@@ -57,11 +81,6 @@ def from_coords(coords: Any, shape: Shape) -> Labels:
     if list(lengths.values()) != [(n,) for n in shape]:
         raise ValueError(f"coords must label the axes of shape {shape} in order; got {lengths}")
     return Labels(tuple(values), values)
-
-
-def keeps_grid(operator: Any) -> bool:
-    """Return whether an operator's input and output share their coordinates."""
-    return isinstance(operator, Identity | Convolution)
 
 
 def _free(name: Any) -> str:

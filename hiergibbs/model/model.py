@@ -3,36 +3,27 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from hiergibbs.errors import DegenerateDataError
 from hiergibbs.hyperpriors import HalfCauchy, Precision, as_precision, check_proper
-from hiergibbs.model import labels
 from hiergibbs.model.assembly import assemble, weighting_of
 from hiergibbs.model.component import Component
 from hiergibbs.model.data import Data, checked_data, checked_name
 from hiergibbs.model.design import Design
 from hiergibbs.model.parts import domain_of
 from hiergibbs.model.reduction import Reduction, prior_scales, reduce_data, scale_of
+from hiergibbs.model.reporting import label
 from hiergibbs.noise import GaussianNoise
 from hiergibbs.operators import Identity
-from hiergibbs.operators.blocks import spans
-from hiergibbs.operators.grids import Shape, on_grid
+from hiergibbs.operators.grids import on_grid
 from hiergibbs.operators.immutable import Immutable
 from hiergibbs.operators.parametric import central, parameters_of
 from hiergibbs.priors import GMRF, Prior
 from hiergibbs.system import System, Term
 from hiergibbs.validation import Array
-
-
-class Reported(NamedTuple):
-    """Where x or a component lies in the vector that the system's readout returns."""
-
-    span: slice
-    shape: Shape
-    dims: tuple[str, ...]
 
 
 class Model(Immutable):
@@ -97,7 +88,9 @@ class Model(Immutable):
         weightings = [weighting_of(d) for d in data.values()]
         self._design = assemble(data, weightings, prior, components, {})
         self.shape = self._design.parts[0].domain.frame_shape
-        self._label(coords)
+        parts = dict(zip(["x", *components], self._design.parts, strict=True))
+        self.parts, self.coords, self._data_dims, self.data_coords = label(parts, data, coords)
+        self.dims = self.parts["x"].dims
         self._take_data(defaults=frozenset(k for k, v in self._precisions().items() if v is None))
 
     @property
@@ -235,30 +228,6 @@ class Model(Immutable):
             design.log_constant,
             design.nonnegative,
         )
-
-    def _label(self, coords: Mapping[str, Any] | None) -> None:
-        own = {n: d.labels or labels.numbered(n, d.y.shape) for n, d in self._data.items()}
-        self._data_dims = {name: label.dims for name, label in own.items()}
-        self.data_coords = {k: v for label in own.values() for k, v in label.coords.items()}
-        found = []
-        for name, part in zip(["x", *self._components], self._design.parts, strict=True):
-            shape = part.domain.frame_shape
-            if name != "x" and shape == (1,):
-                shape = ()
-            label = labels.numbered(name, shape)
-            for data, operator in zip(self._data.values(), part.operators, strict=True):
-                if data.labels and data.y.shape == shape and labels.keeps_grid(operator):
-                    label = data.labels
-            if name == "x" and coords is not None:
-                label = labels.from_coords(coords, shape)
-            found.append((name, shape, label))
-        self.dims = found[0][2].dims
-        self.coords = {k: v for _, _, label in found[::-1] for k, v in label.coords.items()}
-        places = spans([math.prod(shape) for _, shape, _ in found])
-        self.parts = {
-            name: Reported(span, shape, label.dims)
-            for (name, shape, label), span in zip(found, places, strict=True)
-        }
 
 
 def _data_sets(A: Any, y: Any, noise: GaussianNoise | None, prior: Any) -> dict[str, Data]:

@@ -22,7 +22,7 @@ from hiergibbs.validation import Array, one_of, real_array, whole_number
 
 BOUNDARIES = ("open", "zero", "periodic", "reflect")
 # Unobserved points that keep opposite edges of an open scene apart on its periodic domain.
-_OPEN_MARGIN = 16
+_OPEN_MARGINS = {2: 16, 3: 6}  # by the number of axes
 # One line is filtered tap by tap up to this many taps, and by FFT past it.
 _DIRECT_TAPS = 256
 _BLOCK_ENTRIES = 2**22
@@ -40,13 +40,13 @@ class Convolution(StructuredOperator):
     boundary : {"open", "zero", "periodic", "reflect"}
         What lies outside the frame. With "open" the scene goes on and is inferred, on the grid
         `domain_shape`. In 1-D that has ``n + taps - 1`` points. In 2-D and 3-D it is periodic,
-        with ``scipy.fft.next_fast_len(n + taps - 1 + min(16, n // 2), real=True)`` points along
-        each axis. The frame starts at ``taps - 1 - center``.
+        with ``scipy.fft.next_fast_len(n + taps - 1 + margin, real=True)`` points along each
+        axis. The frame starts at ``taps - 1 - center``.
     center : int or tuple of int, optional
         The tap that leaves a point in place: ``taps // 2`` by default, 0 for a causal response.
     margin : int or tuple of int, optional
-        For an open boundary, takes the place of ``min(16, n // 2)``, and makes a 1-D domain
-        periodic too.
+        For an open boundary; by default ``min(16, n // 2)`` in 2-D and ``min(6, n // 2)`` in 3-D.
+        Giving one makes a 1-D domain periodic too.
     """
 
     def __init__(
@@ -337,7 +337,7 @@ def _per_axis(value: Any, name: str, axes: int) -> Shape:
 def _checked_margin(margin: Any, shape: Shape, boundary: str) -> Shape | None:
     if margin is None:
         is_periodic = boundary == "open" and len(shape) > 1
-        return tuple(min(_OPEN_MARGIN, n // 2) for n in shape) if is_periodic else None
+        return tuple(min(_OPEN_MARGINS[len(shape)], n // 2) for n in shape) if is_periodic else None
     if boundary != "open":
         raise ValueError(f"margin needs boundary='open'; got {boundary!r}")
     return _per_axis(margin, "margin", len(shape))

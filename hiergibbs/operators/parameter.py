@@ -11,6 +11,8 @@ from scipy import special
 from hiergibbs.hyperpriors import Hyperprior, as_positive_parameter
 from hiergibbs.validation import Array, real_array
 
+_FARTHEST = 200.0
+
 
 class Parameter(ABC):
     """The prior of one real parameter θ = value(u)."""
@@ -51,7 +53,13 @@ class PositiveParameter(Parameter):
         return self.prior.log_density(position)
 
     def quantiles(self, probabilities: Array) -> Array:
-        return np.quantile(self.prior.draw(np.random.default_rng(0), 4096), probabilities)
+        # Draws show where the density lies; its sum reaches further into the tails than they do.
+        draws = np.clip(self.prior.draw(np.random.default_rng(0), 256), -_FARTHEST, _FARTHEST)
+        low, high, room = draws.min(), draws.max(), np.ptp(draws)
+        edges = np.linspace(*np.clip([low - room, high + room], *self.support), 4097)
+        with np.errstate(over="ignore"):
+            levels = self.prior.log_density((edges[1:] + edges[:-1]) / 2)
+        return np.interp(probabilities, np.r_[0, np.cumsum(special.softmax(levels))], edges)
 
     @property
     def support(self) -> tuple[float, float]:

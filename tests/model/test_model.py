@@ -171,6 +171,9 @@ def test_coordinates():
     assert hg.Model(None, series).coords["year"].dtype.kind == "M"
     labelled = hg.Model(A, series, coords={"depth": np.arange(6)})
     assert (labelled.dims, list(labelled.data_coords)) == (("depth",), ["year"])
+    assert hg.Model(None, Y, coords={"t": pd.Series(SD)}).observed["y"][0] == ("t",)
+    two = hg.Model([hg.Data(None, series), hg.Data(np.eye(9)[:4], series[:4], name="early")])
+    assert [dims for dims, _ in two.observed.values()] == [("year",), ("early_year",)]
 
 
 def test_building_takes_a_few_copies_of_the_data():

@@ -11,14 +11,16 @@ from hiergibbs.model import Model
 from hiergibbs.samplers.base import Block, State
 from hiergibbs.samplers.parametric.complete_data import CompleteData, LazySolver
 from hiergibbs.samplers.parametric.coordinates import Coordinates
-from hiergibbs.samplers.parametric.search import climb, scan_parameters
+from hiergibbs.samplers.parametric.search import COARSE_SCAN, climb, scan_parameters
 from hiergibbs.samplers.parametric.target import Evaluation
 from hiergibbs.solvers.base import block_size
 from hiergibbs.validation import Array
 
 _PILOT_LENGTHS = 4, 8, 16, 32, 64, 128
 _LARGEST_REVERSAL = 0.85
-_RARE_SLICES, _GOOD_ACCEPTANCE = 0.02, 0.5
+# The share of sweeps that take slice steps, against the share of Metropolis steps accepted.
+_ACCEPTANCES, _SLICE_SHARES = (0.55, 0.8), (1.0, 0.03)
+_FREEDOM = 20.0  # of the Student distribution for which the Metropolis step is exact
 # Farther than this from the pilot's parameters, their preconditioner is not worth borrowing.
 _BORROWING_RANGE = 0.25
 _OVERDISPERSION = 2.0
@@ -31,7 +33,7 @@ class _Scanned(NamedTuple):
 
 
 class AugmentedSampler:
-    """Each sweep fills in the margin and the missing data, draws x, and moves the rest given the fill.
+    """Each sweep completes the data, draws x, and moves the other unknowns given those data.
 
     Given complete data, x integrates out by FFT and the posterior is nearly Gaussian. Its slope at
     a fixed point gives its mean, about which one over-relaxed Metropolis step is taken. Slice steps
@@ -46,7 +48,7 @@ class AugmentedSampler:
         self._count = coordinates.parameter_count
         self.block_size = block_size(seconds, model.system.size)
         middle = self._scan(coordinates.quantiles(np.array(0.5)))
-        best, _ = scan_parameters(self._scan, coordinates, middle)
+        best, _ = scan_parameters(self._scan, coordinates, middle, COARSE_SCAN)
         if not math.isfinite(best.level):
             raise best.failure or ConditioningError("the posterior is zero wherever it was scanned")
         self._run_pilot(best.point, np.random.default_rng(0))
@@ -106,10 +108,16 @@ class AugmentedSampler:
             # In the frame's coordinates the posterior is close to N(slope, I).
             mean = self._centre + self._frame @ (levels[0] - levels[1]) / 2
             before = np.linalg.solve(self._frame, point - mean)
-            after = math.sqrt(1 - self._reversal**2) * rng.standard_normal(len(point))
-            after -= self._reversal * before
+            # A Gaussian step at a scale drawn given the point: heavier tails keep it from sticking.
+            power, radius = _FREEDOM + len(point), _FREEDOM + before @ before
+            variance = (1 - self._reversal**2) * radius / rng.chisquare(power)
+            after = math.sqrt(variance) * rng.standard_normal(len(point)) - self._reversal * before
             found = density(mean + self._frame @ after)
-            gain = found.level - current.level + (after @ after - before @ before) / 2
+            gain = (
+                found.level
+                - current.level
+                + power / 2 * math.log((_FREEDOM + after @ after) / radius)
+            )
             accepted = bool(gain > -rng.standard_exponential())
             current = found if accepted else current
         if rng.random() < self._slice_share:
@@ -165,7 +173,7 @@ class AugmentedSampler:
                 density = self._completed(point, solver, rng)
                 point, solver, accepted[sweep] = self._move(density, point, rng)
                 points[sweep] = point
-            self._slice_share = _RARE_SLICES if accepted.mean() >= _GOOD_ACCEPTANCE else 1.0
+            self._slice_share = float(np.interp(accepted.mean(), _ACCEPTANCES, _SLICE_SHARES))
             point, self.warmup = points.mean(axis=0), length
             if length > _PILOT_LENGTHS[1] and (np.abs(point - previous) < points.std(axis=0)).all():
                 break

@@ -14,8 +14,9 @@ from hiergibbs.validation import Array
 _FREEDOM = 12.0
 # Each part has a wide, heavy-tailed twin, so that no tail of the posterior is heavier than ours.
 _TWIN_SHARE, _TWIN_FREEDOM, _TWIN_SCALE = 0.06, 3.0, 2.0
+_COVER_SHARE, _COVER_SCALE = 0.12, 1.5
 _GOOD_EFFICIENCY = 0.7
-_MOST_PARTS = 6
+_MOST_PARTS = 10
 _EM_STEPS = 25
 
 
@@ -83,14 +84,27 @@ class Proposal:
             fitted = Proposal(totals / totals.sum(), centres, frames)
         return fitted
 
+    def with_cover(self) -> "Proposal":
+        """Add one wide part over all the others, for the tails that they fit too closely."""
+        centre = self.weights @ self.centres
+        offsets = self.centres - centre
+        spreads = (
+            self.frames @ self.frames.transpose(0, 2, 1) + offsets[:, None] * offsets[..., None]
+        )
+        frame = _COVER_SCALE * np.linalg.cholesky(np.tensordot(self.weights, spreads, 1))
+        return self._with_part(_COVER_SHARE, centre, frame)
+
+    def _with_part(self, weight: float, centre: Array, frame: Array) -> "Proposal":
+        return Proposal(
+            np.r_[(1 - weight) * self.weights, weight],
+            np.vstack([self.centres, centre]),
+            np.concatenate([self.frames, frame[None]]),
+        )
+
     def with_part_at(self, point: Array) -> "Proposal":
         """Add a part at a point, shaped like the part that is most likely there."""
         nearest = self.part_log_densities(point[None]).argmax()
-        return Proposal(
-            np.r_[0.8 * self.weights, 0.2],
-            np.vstack([self.centres, point]),
-            np.concatenate([self.frames, self.frames[nearest][None]]),
-        )
+        return self._with_part(0.2, point, self.frames[nearest])
 
 
 def adapted(
@@ -121,4 +135,7 @@ def adapted(
         # A few lucky points must not take over the fit.
         capped = np.minimum(weights, len(points) ** -0.5)
         proposal = proposal.refitted(points, capped / capped.sum())
+    if len(used) > 1:
+        # A fit to the very points that judge it looks better than it is.
+        proposal, efficiency = proposal.with_cover(), efficiency * (1 - 2 * _COVER_SHARE)
     return proposal, efficiency, points, weights

@@ -15,7 +15,7 @@ _OVERHEAD_SECONDS = 2e-4
 _PILOT_SECONDS = 0.1  # for one round, if that buys more than the fewest points
 _PILOT_ROUNDS = 8
 _MOST_REPEATS = 8
-_WALK_SCALES = math.log(0.2), math.log(4.0)
+_WALK_SCALES = math.log(0.2), math.log(3.0)
 _WARMUP = 10
 # A point in the proposal's bulk has at least this share of the posterior at lower densities.
 _BULK = 0.01
@@ -45,9 +45,8 @@ class MarginalSampler:
 
         def log_density(point: Array) -> float:
             found = target(point)
-            failures.extend(
-                [Evaluation(point, found.level, failure=found.failure)] * bool(found.failure)
-            )
+            if found.failure:
+                failures.append(found)
             return found.level
 
         modes = find_modes(target, target.coordinates)
@@ -105,7 +104,10 @@ class MarginalSampler:
         if rng.random() < self._walk_share:
             # The step does not depend on where the chain is, so it is symmetric.
             frame = proposal.frames[rng.integers(len(proposal.frames))]
-            scale = math.exp(rng.uniform(*_WALK_SCALES)) / math.sqrt(len(frame))
+            if rng.random() < 0.5:
+                # A plateau, where one term has no effect, runs along an axis.
+                frame = np.diag(np.arange(len(frame)) == rng.integers(len(frame)))
+            scale = math.exp(rng.uniform(*_WALK_SCALES))
             point = current.point + scale * frame @ rng.standard_normal(len(frame))
         else:
             point = proposal.draw(rng, 1)[0]

@@ -6,16 +6,21 @@ from itertools import combinations
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from scipy import special
 
 from hiergibbs.errors import ConditioningError
 from hiergibbs.samplers.parametric.coordinates import Coordinates
 from hiergibbs.samplers.parametric.target import Evaluation
 from hiergibbs.validation import Array
 
-PRIOR_QUANTILES = np.r_[0.002, (np.arange(20) + 0.5) / 20, 0.998]
+_BULK = (np.arange(20) + 0.5) / 20
+# The data can favour a value far out in the prior.
+_TAIL = special.ndtr(np.linspace(-5, -2.3, 8))
+FINE_SCAN = np.r_[_TAIL, _BULK, 1 - _TAIL[::-1]]
+COARSE_SCAN = np.r_[0.002, _BULK, 0.998]
 _WIDE_OFFSETS = np.arange(-30.0, 31.0, 3.0)
 _NARROWING = (1.5, 0.6)
-_MOST_MODES = 4
+_MOST_MODES = 6
 _HOPELESS = 12.0  # log units of mass below the best mode
 _NEWTON_STEPS = 40
 _LONGEST_AXIS = 3.0
@@ -51,16 +56,14 @@ Scored = TypeVar("Scored", bound=tuple)
 def find_modes(density: Density, coordinates: Coordinates) -> list[Mode]:
     """Return the modes that hold mass, the heaviest first."""
     scanner = _Scanner(density, coordinates)
-    best, _ = scanner.over_precisions(coordinates.quantiles(np.array(0.5)), wide=True)
+    best, others = scanner.over_precisions(coordinates.quantiles(np.array(0.5)), wide=True)
     best, rivals = scan_parameters(
-        lambda point: scanner.over_precisions(point, wide=False)[0], coordinates, best
+        lambda point: scanner.over_precisions(point, wide=False)[0], coordinates, best, FINE_SCAN
     )
     if not math.isfinite(best.level):
         raise scanner.failure or ConditioningError("the posterior is zero wherever it was scanned")
     if coordinates.parameter_count or len(coordinates.precision_axes) > 2:
         best, others = scanner.over_precisions(best.point, wide=True)
-    else:
-        best, others = best, scanner.last_rivals
     starts = [best, *sorted([*rivals, *others], key=lambda start: -start.level)]
     modes: list[Mode] = []
     for start in starts[: 2 * _MOST_MODES]:
@@ -71,17 +74,14 @@ def find_modes(density: Density, coordinates: Coordinates) -> list[Mode]:
 
 
 def scan_parameters(
-    score: Callable[[Array], Scored], coordinates: Coordinates, best: Scored
+    score: Callable[[Array], Scored], coordinates: Coordinates, best: Scored, levels: Array
 ) -> tuple[Scored, list[Scored]]:
-    """Scan each parameter over its prior; return the best (point, level, …) and lesser peaks."""
-    count, grid = coordinates.parameter_count, coordinates.quantiles(PRIOR_QUANTILES)
+    """Scan each parameter over quantiles of its prior; return the best (point, level, …) and lesser peaks."""
+    count, grid = coordinates.parameter_count, coordinates.quantiles(levels)
     rivals: dict[int, list[Scored]] = {}
     # With several parameters, the first pass scans each against others that are still far off.
     for k in list(range(count)) * min(count, 2):
-        line, start = [], best[0]
-        for position in grid[k]:
-            line.append(score(_moved(start, k, position)))
-        peaks = _peaks(line)
+        peaks = _peaks([score(_moved(best[0], k, position)) for position in np.unique(grid[k])])
         best = _highest([best, *peaks[:1]])
         rivals[k] = [peak for peak in peaks[:_MOST_MODES] if peak is not best]
     return best, [peak for peaks in rivals.values() for peak in peaks]
@@ -91,7 +91,6 @@ class _Scanner:
     def __init__(self, density: Density, coordinates: Coordinates) -> None:
         self._density, self._coordinates = density, coordinates
         self.failure: ValueError | None = None
-        self.last_rivals: list[_Scored] = []
         # Where all precisions are unknown their common factor is found without a scan.
         self._is_scalable = bool(coordinates.is_unknown.all())
         first = coordinates.parameter_count + self._is_scalable
@@ -107,8 +106,6 @@ class _Scanner:
                 best, rivals = _highest([best, *peaks[:1]]), rivals + peaks[1:_MOST_MODES]
             for step in _NARROWING:
                 best = self._walk(best, k, step)
-        if wide:
-            self.last_rivals = rivals
         return best._replace(near=None), [rival._replace(near=None) for rival in rivals]
 
     def _walk(self, best: _Scored, k: int, step: float) -> _Scored:

@@ -1,0 +1,58 @@
+"""How x, the components and the data are laid out and labelled in a result."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from hiergibbs.model.data import Data
+from hiergibbs.model.labels import from_coords, numbered
+from hiergibbs.model.parts import Part
+from hiergibbs.operators import Convolution, Identity
+from hiergibbs.operators.blocks import spans
+from hiergibbs.operators.grids import Shape
+
+
+class Reported(NamedTuple):
+    """Where x or a component lies in the vector that the system's readout returns."""
+
+    span: slice
+    shape: Shape
+    dims: tuple[str, ...]
+
+
+def label(
+    parts: Mapping[str, Part], data: Mapping[str, Data], coords: Mapping[str, Any] | None
+) -> tuple[dict[str, Reported], dict[str, Any], dict[str, tuple[str, ...]], dict[str, Any]]:
+    """Return the parts and their coordinates, and the data's dimensions and coordinates.
+
+    Unknowns and data on one grid share whatever labels either was given.
+    """
+    of_data = {name: d.labels for name, d in data.items()}
+    of_parts, shapes = {}, {}
+    for name, part in parts.items():
+        shape = part.domain.frame_shape
+        shape = shapes[name] = () if name != "x" and shape == (1,) else shape
+        alike = [
+            key
+            for key, operator in zip(data, part.operators, strict=True)
+            if isinstance(operator, Identity | Convolution) and data[key].y.shape == shape
+        ]
+        own = next(filter(None, map(of_data.get, alike)), None)
+        if name == "x" and coords is not None:
+            own = from_coords(coords, shape)
+        of_data |= {key: of_data[key] or own for key in alike}
+        of_parts[name] = own or numbered(name, shape)
+    places = dict(zip(parts, spans([math.prod(shape) for shape in shapes.values()]), strict=True))
+    # One name may stand for different axes, as "time" does in two series.
+    taken = [(of_parts[name], shapes[name]) for name in parts]
+    data_labels = {}
+    for name, d in data.items():
+        own = of_data[name] or numbered(name, d.y.shape)
+        data_labels[name] = own.apart_from(taken, d.y.shape, prefix=name)
+        taken.append((data_labels[name], d.y.shape))
+    return (
+        {name: Reported(places[name], shapes[name], own.dims) for name, own in of_parts.items()},
+        {key: value for own in reversed(of_parts.values()) for key, value in own.coords.items()},
+        {name: own.dims for name, own in data_labels.items()},
+        {key: value for own in data_labels.values() for key, value in own.coords.items()},
+    )
