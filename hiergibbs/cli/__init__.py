@@ -1,5 +1,6 @@
 """The command line: files in; mean, standard deviation, ArviZ file and figure out."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     from hiergibbs.cli.commands import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name may not fit the console
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return app(arguments, prog_name="hiergibbs", standalone_mode=False) or 0
     except typer.TyperException as error:

@@ -10,6 +10,7 @@ import scipy.sparse
 from hiergibbs.cli.columns import Table
 from hiergibbs.cli.options import DataOptions
 from hiergibbs.cli.readers import Contents, TextOptions, read
+from hiergibbs.cli.readers.contents import listing
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ def _choose_columns(
     free = [index for index in table.usable if index not in taken]
     others = [index for index in free if index != axis]
     if wanted:
-        chosen = free if [word.casefold() for word in wanted] == ["all"] else table.find(wanted)
+        every = others if table.has_header else free
+        chosen = every if [word.casefold() for word in wanted] == ["all"] else table.find(wanted)
         return chosen, None if axis in chosen else axis
     if len(others) == 1 and (axis is None or table.has_header or len(table.contents.values) > 3):
         return others, axis
@@ -111,7 +113,17 @@ def _from_table(table: Table, options: DataOptions) -> Measurement:
         return Measurement(
             values, table.contents, sd, axis=axis, notes=notes * (len(table.usable) > 1)
         )
-    return Measurement(values, table.contents, sd, names=names, axis=axis)
+    if not (table.has_header or axes):  # part of a matrix, whose first column labels nothing
+        axis = None
+    notes = [f"The data are {listing(names)}."] if table.has_header else []
+    return Measurement(
+        values,
+        table.contents,
+        sd,
+        names=names if table.has_header else None,
+        axis=axis,
+        notes=notes,
+    )
 
 
 def read_array(source: str, options: DataOptions) -> Any:
@@ -175,8 +187,10 @@ def match_psf(
             data = replace(data, values=data.values.squeeze(), sd=sd)
         data, ndim = replace(data, batch_axis=None), data.values.ndim
         if data.contents.is_stack and ndim == 3 and psf.squeeze().ndim == 2:
-            data = replace(data, batch_axis=0, notes=["Each plane is deconvolved on its own."])
-        elif ndim == 2 and psf.squeeze().ndim == 1 and data.names:
+            data = replace(
+                data, batch_axis=0, notes=[*data.notes, "Each plane is deconvolved on its own."]
+            )
+        elif ndim == 2 and psf.squeeze().ndim == 1 and (data.names or data.axis):
             data = replace(data, batch_axis=1)
     axes = ndim - (data.batch_axis is not None)
     if psf.ndim != axes:
@@ -213,7 +227,7 @@ def match_matrix(data: Measurement, rows: int, datasets: str | None) -> Measurem
         for name, axis in (("rows", 0), ("columns", len(shape) - 1))
         if len(shape) > 1 and math.prod(shape) == rows * shape[axis]
     }
-    if datasets is None and data.names and data.contents.headings and any(data.contents.headings):
+    if datasets is None and data.names:
         datasets = "columns"
     if datasets is None and len(fitting) == 2:
         raise ValueError(

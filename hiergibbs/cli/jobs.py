@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import typer
 
 import hiergibbs as hg
 from hiergibbs.cli import inputs
@@ -18,6 +19,7 @@ from hiergibbs.cli.outputs import Labels, Outputs, check_outputs, plan_outputs
 
 _PRIORS = {"gmrf": "GMRF", "laplace": "Laplace", "student": "Student", "horseshoe": "Horseshoe"}
 _MOST_UNKNOWNS_KEPT = 10_000
+_INTERRUPTED = 130  # the exit status that shells give after Ctrl-C
 
 
 def deconvolve(
@@ -56,7 +58,7 @@ def deconvolve(
     )
     is_colour = data.batch_axis == data.contents.channel_axis == 2 and shape[2:] == (3,)
     labels = Labels(data.names, data.axis, data.contents.header, is_colour)
-    _finish(fit, outputs, labels, None)
+    _finish(fit, options, outputs, labels, None)
 
 
 def solve(
@@ -102,7 +104,9 @@ def solve(
     else:
         fit = partial(hg.sample_many, matrix, data.values, **model_options, **sample_options)
     # Data sets that came as columns leave as columns.
-    _finish(fit, outputs, Labels(data.names), -1 if batch_axis and len(grid) == 1 else None)
+    _finish(
+        fit, options, outputs, Labels(data.names), -1 if batch_axis and len(grid) == 1 else None
+    )
 
 
 def _arrange(data: Measurement) -> Measurement:
@@ -181,11 +185,21 @@ def _sample_options(options: RunOptions, unknowns: int) -> dict[str, Any]:
 
 
 def _finish(
-    fit: Callable[[], Any], outputs: Outputs, labels: Labels, dataset_axis: int | None
+    fit: Callable[[], Any],
+    options: RunOptions,
+    outputs: Outputs,
+    labels: Labels,
+    dataset_axis: int | None,
 ) -> None:
     from hiergibbs.cli import report
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", hg.ConvergenceWarning)
         result = fit()
-    report.deliver(result, [str(w.message) for w in caught], outputs, labels, dataset_axis)
+    is_interrupted = result.attrs["outcome"] == "interrupted"
+    if is_interrupted and options.store:  # partial results would stand in the way of resuming
+        print(f"Interrupted; the same command resumes from {options.store}.")
+    else:
+        report.deliver(result, [str(w.message) for w in caught], outputs, labels, dataset_axis)
+    if is_interrupted:
+        raise typer.Exit(_INTERRUPTED)

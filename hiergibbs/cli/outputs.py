@@ -160,8 +160,11 @@ def _write_fits(path: Path, values: np.ndarray, header: Any) -> None:
 def _write_csv(path: Path, name: str, values: np.ndarray, labels: Labels) -> None:
     heading = [name] if values.ndim == 1 else list(labels.names or [])
     table = values.reshape(len(values), -1)
-    if labels.axis and heading:
-        heading, table = [labels.axis[0], *heading], np.column_stack([labels.axis[1], table])
+    if labels.axis:
+        heading, table = (
+            heading and [labels.axis[0], *heading],
+            np.column_stack([labels.axis[1], table]),
+        )
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         if heading:

@@ -33,7 +33,8 @@ def deliver(
         figure.savefig(path, dpi=130)
     print(_summary(groups, result.attrs))
     for message in dict.fromkeys(warnings):
-        print("warning:", " ".join(message.split()), file=sys.stderr)
+        if message not in result.attrs.get("notes", ""):
+            print("warning:", " ".join(message.split()), file=sys.stderr)
     print("Wrote", ", ".join(map(str, outputs.paths)))
 
 

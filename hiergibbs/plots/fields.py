@@ -58,9 +58,7 @@ def _limits(*arrays: xr.DataArray) -> Limits:
     if not values.size:
         return 0.0, 1.0
     low, high = np.quantile(values, [0.002, 0.998])
-    # Unless the few pixels are the picture, as with stars.
-    bulk = np.quantile(values, [0.25, 0.75])
-    if high - low < 4 * (bulk[1] - bulk[0]) < 0.1 * np.ptp(values) or low == high:
+    if low == high:
         low, high = values.min(), values.max()
     return float(low), float(high)
 

@@ -32,7 +32,7 @@ def sections(contents: Contents) -> list[Section]:
 
 
 def _draw_row(panels: Sequence[Callable[[SubFigure], None]], figure: SubFigure) -> None:
-    for draw, part in zip(panels, figure.subfigures(1, _PER_ROW), strict=False):
+    for draw, part in zip(panels, figure.subfigures(1, _PER_ROW, squeeze=False).flat, strict=False):
         draw(part)
 
 

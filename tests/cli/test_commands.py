@@ -116,10 +116,11 @@ class TestFormats:
         A, x, Y = problem(sets=3)
         Y[:, 1] = 0
         scipy.io.mmwrite("A.mtx", A)
-        pd.DataFrame(Y, columns=["a", "b", "c"]).to_csv("y.csv", index=False)
+        pd.DataFrame(Y, columns=["a", "b", "c"]).to_csv("y.csv", index_label="time")
         assert run(f"solve --matrix A.mtx --data y.csv -c all -o out {QUICK}") == 0
         written = pd.read_csv("out/mean.csv")
         assert_allclose(written[["a", "c"]], x[:, ::2], atol=0.02)
+        assert list(written) == ["a", "b", "c"]
         assert written["b"].isna().all()
 
     def test_data_sets_in_rows_with_their_own_error_bars(self):

@@ -205,6 +205,14 @@ def test_tiff_written_plane_by_plane(tmp_path):
     assert_array_equal(read(str(tmp_path / "p.tif")).values, PICTURE)
 
 
+def test_a_stack_that_is_cut_short_is_refused(tmp_path):
+    path = tmp_path / "p.tif"
+    tifffile.imwrite(path, np.ones((6, 40, 40), "f4"), imagej=True, metadata={"axes": "ZYX"})
+    path.write_bytes(path.read_bytes()[:20_000])
+    with pytest.raises(ValueError, match="cut short"):
+        read(str(path))
+
+
 def test_fits_extension_with_scaling_and_blank(tmp_path):
     unit = fits.ImageHDU(np.array([[1, 2], [-99, 4]], np.int16), name="SCI")
     unit.header.update(BLANK=-99, BSCALE=0.5, BZERO=10)

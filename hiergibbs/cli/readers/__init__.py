@@ -1,5 +1,6 @@
 """Files in: one function that reads every supported format, chosen by the file's suffix."""
 
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -45,7 +46,8 @@ def read(source: str, options: TextOptions | None = None) -> Contents:
     if path.is_file() and not path.stat().st_size:
         raise ValueError(f"{path}: it is empty")
     try:
-        contents = _READERS.get(suffix, tables.read_text)(path, entry, options or TextOptions())
+        with warnings.catch_warnings(action="ignore"):  # about styles and header cards
+            contents = _READERS.get(suffix, tables.read_text)(path, entry, options or TextOptions())
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
     except Exception as error:  # each library has its own exceptions for a damaged file

@@ -1,5 +1,9 @@
 """Pictures and FITS images, at their full bit depth."""
 
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +16,7 @@ def read_tiff(path: Path, entry: str | None, options: TextOptions) -> Contents:
     """Read a TIFF image or stack."""
     import tifffile
 
-    with tifffile.TiffFile(path) as file:
+    with _tiff_damage_refused(), tifffile.TiffFile(path) as file:
         page: Any
         if entry is None and len(file.series) > 1 and len({s.shape for s in file.series}) == 1:
             # A stack that was written plane by plane.
@@ -28,6 +32,26 @@ def read_tiff(path: Path, entry: str | None, options: TextOptions) -> Contents:
         has_alpha = axes.endswith("S") and any(page.extrasamples)
     channels = [axis for axis, letter in enumerate(axes) if letter in "CS"]
     return _picture(values, channels[-1] if channels else None, has_alpha)
+
+
+@contextmanager
+def _tiff_damage_refused() -> Iterator[None]:
+    """Raise where tifffile only logs that planes are lost and returns the rest."""
+    messages: list[str] = []
+
+    def note(record: logging.LogRecord) -> bool:
+        messages.append(record.getMessage())
+        return False
+
+    logger = logging.getLogger("tifffile")
+    logger.addFilter(note)
+    try:
+        yield
+    finally:
+        logger.removeFilter(note)
+        for message in messages:
+            if re.search("invalid page offset|corrupted|missing", message):
+                raise ValueError(f"it is cut short or damaged: {message}")
 
 
 def read_png(path: Path, entry: str | None, options: TextOptions) -> Contents:
@@ -83,5 +107,8 @@ def read_fits(path: Path, entry: str | None, options: TextOptions) -> Contents:
         by_number = (entry or "").isdigit() or "" in names or len(set(names)) < len(names)
         entries = {str(index) if by_number else unit.name: unit for index, unit in images.items()}
         unit = choose_entry(entries, entry, "image")
-        values = np.asarray(unit.data)
+        try:
+            values = np.asarray(unit.data)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"it is cut short or damaged: {error}") from error
         return Contents(values, "fits", is_stack=values.ndim > 2, header=unit.header.copy())

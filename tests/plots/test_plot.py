@@ -1,0 +1,116 @@
+"""The figures show the result's own numbers."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose, assert_array_equal
+
+import hiergibbs as hg
+
+pytestmark = pytest.mark.filterwarnings("ignore:The data do not determine")
+
+OPTIONS = {"draws": 10, "chains": 2, "seed": 0, "progress": False}
+NOT_MATHEMATICS = "$a_{ and b$"
+
+
+def field(*shape):
+    rng = np.random.default_rng(0)
+    return rng.standard_normal(shape).cumsum(0) + rng.standard_normal(shape)
+
+
+def blurred(data, axes, **options):
+    psf = np.ones((3,) * axes) / 3**axes
+    return hg.deconvolve(data, psf, "periodic", **options, **OPTIONS)
+
+
+def panels(result, render=False):
+    figure = Figure()
+    assert hg.plot(result, figure=figure) is figure
+    if render:
+        figure.savefig(io.BytesIO(), dpi=30)
+    return figure.axes
+
+
+def titled(axes, start):
+    return [panel for panel in axes if panel.get_title("left").startswith(start)]
+
+
+def test_signal_with_band_and_traces():
+    y = pd.Series(field(30), pd.Index(np.arange(30) / 2, name=NOT_MATHEMATICS))
+    result = hg.sample(hg.Model(None, y), **OPTIONS)
+    axes, estimate = panels(result, render=True), result["estimate"]
+    (main,) = titled(axes, "Posterior mean")
+    data, mean = main.lines
+    assert_array_equal(data.get_xydata(), np.c_[y.index, y])
+    assert_array_equal(mean.get_ydata(), estimate["x_mean"])
+    band = main.collections[0].get_paths()[0].vertices[:, 1]
+    assert set(band) == {*estimate["x_lower"].values, *estimate["x_upper"].values}
+    (trace,) = titled(axes, "noise_sd")
+    assert_array_equal([line.get_ydata() for line in trace.lines], result["posterior"]["noise_sd"])
+
+
+def test_volume_shows_central_slices_without_draws_of_x():
+    result = blurred(field(4, 6, 8), 3, keep_x=False)
+    sd = result["estimate"]["x_sd"].values
+    maps = titled(panels(result), "Standard deviation")
+    for panel, expected in zip(maps, (sd[2], sd[:, 3], sd[..., 4]), strict=True):
+        assert_array_equal(panel.images[0].get_array(), expected)
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_colour(labelled):
+    data = field(6, 8, 3) + np.array([100, 0, 0])
+    data = xr.DataArray(data, dims=("row", "column", "band")) if labelled else data
+    (panel,) = titled(panels(blurred(data, 2, channel_axis=-1)), "Posterior mean")
+    assert_allclose(panel.images[0].get_array().mean(axis=(0, 1)), [1, 0, 0], atol=0.1)
+
+
+def test_an_axis_named_channel_is_not_a_stack():
+    y = xr.DataArray(field(20), dims="channel")
+    (panel,) = titled(panels(hg.sample(hg.Model(None, y), **OPTIONS)), "Posterior mean")
+    assert len(panel.lines[-1].get_ydata()) == 20
+
+
+@pytest.mark.filterwarnings("ignore:.*degenerate")
+def test_many_data_sets_make_an_image():
+    Y = field(12, 8).T * (np.arange(8) > 0)[:, None]
+    result = hg.sample_many(None, Y, **OPTIONS)
+    (panel,) = titled(panels(result, render=True), "Posterior mean")
+    assert_array_equal(panel.images[0].get_array().data, result["estimate"]["x_mean"])
+
+
+def test_fixed_precisions_have_no_traces():
+    fixed = {"prior": hg.GMRF((6, 8), precision=1), "noise": hg.GaussianNoise(precision=1)}
+    titles = [panel.get_title("left") for panel in panels(blurred(field(6, 8), 2, **fixed))]
+    assert titles == ["Data", "Posterior mean", "Standard deviation"]
+
+
+def test_estimate():
+    estimate = hg.estimate(hg.Model(None, field(30)))
+    (panel,) = titled(panels(estimate), "Posterior mean")
+    assert_array_equal(panel.lines[-1].get_ydata(), estimate["x_mean"])
+
+
+def test_comparison_of_hyperpriors():
+    choices = {"default": {}, NOT_MATHEMATICS: {"prior_precision": hg.Gamma(1, 1e-4)}}
+    frame = hg.compare_hyperpriors(hg.Model(None, field(30)), choices)
+    (panel,) = titled(panels(frame, render=True), "prior_sd")
+    assert_array_equal(panel.lines[-1].get_xdata(), frame["prior_sd"])
+
+
+def test_calibration():
+    model = hg.Model(None, field(12), prior=hg.GMRF(12, boundary="zero"))
+    study = hg.calibrate(model, replicates=10, seed=0)
+    (panel, *_) = titled(panels(study), "x:")
+    heights = [bar.get_height() for bar in panel.containers[0]]
+    assert_array_equal(heights, study["rank_histogram"].sel(quantity="x")[0])
+
+
+@pytest.mark.parametrize("other", [np.ones(3), pd.DataFrame({"a": [1]}), xr.Dataset()])
+def test_anything_else_is_refused(other):
+    with pytest.raises(ValueError, match="plot needs a result of sample"):
+        hg.plot(other)
