@@ -78,9 +78,7 @@ def _estimate(model: Model, solver: Solver) -> xr.Dataset:
     moments: Moments = cache(solver.moments) if fits else solver.moments
     mean, sd = _mean_and_sd(moments, nodes)
 
-    weights = marginal.weights.ravel()
-    log_noise = marginal.log_noise_precision
-    logs = log_noise.ravel(), (log_noise + marginal.log_ratio[:, None]).ravel()
+    weights, logs = marginal.weights.ravel(), marginal.log_precisions
     ends = None
     if any(weights @ (u - weights @ u) ** 2 > GAUSSIAN_SPREAD**2 for u in logs):
         ends = _mixture_interval(moments, nodes, mean, sd)
@@ -91,13 +89,9 @@ def _estimate(model: Model, solver: Solver) -> xr.Dataset:
         summary |= field_summary(
             name, layout, mean[at].reshape(shape), sd[at].reshape(shape), own_ends
         )
-    for term, u in zip(model.system.terms, logs, strict=True):
+    for term, quantiles in zip(model.system.terms, marginal.sd_quantiles(SD_LEVELS), strict=True):
         if term.name in model.system.hyperpriors:
-            order = np.argsort(-u)
-            levels = weights[order].cumsum() - weights[order] / 2
-            summary |= sd_summary(
-                term.name, layout, np.exp(np.interp(SD_LEVELS, levels, -u[order] / 2))
-            )
+            summary |= sd_summary(term.name, layout, quantiles)
     result = layout.dataset(summary)
     return result.assign_attrs(
         inference_library="hiergibbs",

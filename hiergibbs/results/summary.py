@@ -75,10 +75,11 @@ def estimate_notes(estimate: xr.Dataset, layout: Layout) -> list[str]:
     """Describe degenerate data sets, and intervals that are too wide to mean much."""
     notes = []
     if layout.stack and layout.stack.reasons:
-        first, reason = next(iter(layout.stack.reasons.items()))
+        places, reasons = zip(*layout.stack.reasons.items(), strict=True)
+        listed = ", ".join(map(str, places[:10])) + (", …" if len(places) > 10 else "")
         notes.append(
-            f"{len(layout.stack.reasons)} of {len(layout.stack.data)} data sets are degenerate, "
-            f"flagged in estimate['degenerate'] and NaN throughout. Number {first}: {reason}."
+            f"{len(places)} of {len(layout.stack.data)} data sets are degenerate and NaN "
+            f"throughout (counting from 0: {listed}). In the first, {reasons[0]}."
         )
     for name in layout.models[0].system.hyperpriors:
         lower, upper = (estimate.variables[f"{name}_sd_{end}"].values for end in ("lower", "upper"))

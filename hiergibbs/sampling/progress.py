@@ -8,7 +8,7 @@ Report = Callable[[int, int], None]  # sweeps done, sweeps planned
 
 
 @contextmanager
-def progress_bar(description: str, show: bool | None) -> Iterator[Report]:
+def progress_bar(show: bool | None) -> Iterator[Report]:
     """Yield a function that moves the bar; by default it shows in a terminal or a notebook."""
     if show is None:
         show = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
@@ -21,5 +21,7 @@ def progress_bar(description: str, show: bool | None) -> Iterator[Report]:
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=Console(stderr=True)) as bar:
-        task = bar.add_task(description, total=None)
-        yield lambda done, planned: bar.update(task, completed=done, total=planned)
+        task = bar.add_task("Setting up", total=None)
+        yield lambda done, planned: bar.update(
+            task, description="Sampling", completed=done, total=planned
+        )

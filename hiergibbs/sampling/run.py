@@ -28,7 +28,7 @@ from hiergibbs.samplers.choice import choose_sampler
 from hiergibbs.sampling import stopping
 from hiergibbs.sampling.chains import Chains
 from hiergibbs.sampling.derived import Derived, check_derived
-from hiergibbs.sampling.progress import progress_bar
+from hiergibbs.sampling.progress import Report, progress_bar
 from hiergibbs.validation import positive_number, whole_number
 
 MEMORY_BUDGET = 2 * 2**30
@@ -128,11 +128,11 @@ def run(prepare: Callable[[], tuple[Sampler, Layout]], options: Options) -> Any:
     """Set a sampler up, run its chains and label their draws."""
     started = time.perf_counter()
     seed = _seed(options)
-    with one_blas_thread():
+    with one_blas_thread(), progress_bar(options.progress) as report:
         sampler, layout = prepare()
         chains = _open_chains(sampler, layout, seed, options)
         prepared = time.perf_counter()
-        outcome, complaint = _run_chains(chains, options)
+        outcome, complaint = _run_chains(chains, options, report)
     groups = result_groups(chains.recording, layout)
 
     notes = estimate_notes(groups["estimate"], layout)
@@ -201,7 +201,7 @@ def _open_chains(sampler: Sampler, layout: Layout, seed: int, options: Options) 
     )
 
 
-def _run_chains(chains: Chains, options: Options) -> tuple[str, list[str]]:
+def _run_chains(chains: Chains, options: Options, report: Report) -> tuple[str, list[str]]:
     """Return how the run ended, and a complaint if that was too early."""
     sampler, recording = chains.sampler, chains.recording
     held = chains.store.held_draws() if chains.store else 0
@@ -211,16 +211,15 @@ def _run_chains(chains: Chains, options: Options) -> tuple[str, list[str]]:
         )
     everyone = list(range(options.chains))
     try:
-        with progress_bar(f"{sampler.method} · {sampler.solver_name}", options.progress) as report:
-            if options.draws is not None:
-                chains.extend_to(int(options.draws), report)
-                chains.checkpoint()
-                return "finished", []
-            for length in stopping.lengths(sampler.block_size, held):
-                chains.extend_to(length, report)
-                chains.checkpoint()
-                if not any(stopping.shortfalls(recording.variables.head(everyone, length))):
-                    return "converged", []
+        if options.draws is not None:
+            chains.extend_to(int(options.draws), report)
+            chains.checkpoint()
+            return "finished", []
+        for length in stopping.lengths(sampler.block_size, held):
+            chains.extend_to(length, report)
+            chains.checkpoint()
+            if not any(stopping.shortfalls(recording.variables.head(everyone, length))):
+                return "converged", []
     except KeyboardInterrupt:
         chains.checkpoint()
         if not any(recording.counts):

@@ -47,6 +47,7 @@ class RatioSolver(Solver):
     """A solver that can integrate z out of a system with one ratio γ = δ/λ."""
 
     block_size: int  # how many draws `draw_many` should be asked for at once
+    has_cheap_curves: ClassVar[bool] = False  # else searches ask for as few points as they can
 
     @abstractmethod
     def curves(self, log_ratio: Array) -> tuple[Array, Array]:

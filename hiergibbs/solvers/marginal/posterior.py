@@ -1,5 +1,6 @@
 """Quadrature nodes and independent draws of (log λ, log γ)."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ from hiergibbs.validation import Array
 
 _PANEL_WIDTH = 3.0  # in log γ; the moments of x are analytic within π of the real axis
 _CONDENSED_ERROR = 1e-6
-_COSTLY_SECONDS = 5e-3  # past this price of a factorisation, the scan starts coarse
 
 
 class RatioNode(NamedTuple):
@@ -77,6 +77,21 @@ class Marginal:
             ]
         )
 
+    @cached_property
+    def log_precisions(self) -> Array:
+        """log λ and log δ at the nodes, flattened as `weights.ravel()` is."""
+        u = self.log_noise_precision
+        return np.stack([u, u + self.log_ratio[:, None]]).reshape(2, -1)
+
+    def sd_quantiles(self, levels: Sequence[float]) -> Array:
+        """Return quantiles of the noise's and of the prior's standard deviation, a row each."""
+        weights, rows = self.weights.ravel(), []
+        for log_sd in -self.log_precisions / 2:
+            order = np.argsort(log_sd)
+            below = weights[order].cumsum() - weights[order] / 2
+            rows.append(np.interp(levels, below, log_sd[order]))
+        return np.exp(rows)
+
     def draw(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
         """Return independent draws of log λ and of log γ."""
         if len(self._parts) == 1:
@@ -107,12 +122,7 @@ class _Part:
         if low == high:
             self.log_ratio, widths = np.array([low]), np.ones(1)
         else:
-            breaks, heavy = find_breaks(
-                lambda v: density.rows(v).log_mass,
-                density.solver.system.log_ratio_centre,
-                (low, high),
-                costly=density.solver.sweep_seconds > _COSTLY_SECONDS,
-            )
+            breaks, heavy = find_breaks(density)
             first, last = np.flatnonzero(heavy)[[0, -1]]
             breaks = breaks[first : last + 2]
             self.log_ratio = np.interp(

@@ -41,10 +41,22 @@ class JointDensity:
 
     def rows(self, log_ratio: Array) -> Rows:
         """Integrate over u at each v."""
+        return self._integrate(log_ratio, *self.solver.curves(log_ratio))
+
+    def upper_bound(self, beyond: Array, edge: float, inner: float) -> float:
+        """Bound the log mass of the rows `beyond` an edge, without asking the solver about them.
+
+        g is convex in v, so it lies above its last secant; f rises with γ, and f/γ falls.
+        """
+        (f, _), (g, inner_g) = self.solver.curves(np.array([edge, inner]))
+        least_f = f * np.exp(np.minimum(beyond - edge, 0))
+        least_g = g + (g - inner_g) / (edge - inner) * (beyond - edge)
+        return float(self._integrate(beyond, least_f, least_g).log_mass.max())
+
+    def _integrate(self, log_ratio: Array, misfit: Array, log_determinant: Array) -> Rows:
         system = self.solver.system
         data, prior = system.terms
         power = (data.rank + prior.rank - system.size) / 2
-        misfit, log_determinant = self.solver.curves(log_ratio)
         constant = (prior.rank * log_ratio - log_determinant) / 2
         constant[np.isnan(misfit)] = np.nan
         half_misfit = np.nan_to_num(misfit, nan=1.0)[:, None] / 2

@@ -1,26 +1,27 @@
 """The outer integral: where in v = log γ the mass lies, be it a spike, two modes or a plateau."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from hiergibbs.errors import ConditioningError, ImproperPosteriorError
 from hiergibbs.solvers.base import SCAN_STEP
+from hiergibbs.solvers.marginal.rows import JointDensity
 from hiergibbs.validation import Array
 
 _SCAN_REACH = 40.0
 _WIDENING = 16.0
+# Towards small γ the bound seldom ends the walk, and factorisations grow dearer. A mode past this
+# reach, behind a valley, would need parts of x some 3000 times larger than the prior expects.
+_COSTLY_REACH = 16.0
+_COSTLY_SECONDS = 0.02
 _LARGEST_LOG_RATIO = 600.0
 _NEGLIGIBLE = 1e-9  # the share of the mass below which an interval is dropped
 _INTERVAL_ERROR = 2e-5  # of the total mass, for one Simpson interval
 _UNREACHED = 1e-4  # the share of the mass that may lie where the solver cannot be relied on
 
 
-def find_breaks(
-    log_mass: Callable[[Array], Array], centre: float, support: tuple[float, float], costly: bool
-) -> tuple[Array, np.ndarray]:
+def find_breaks(density: JointDensity) -> tuple[Array, np.ndarray]:
     """Return points in v, and which of the intervals between them Simpson's rule should cover."""
-    points, levels = _scan(log_mass, centre, support, costly)
+    points, levels = _scan(density)
     points, levels, cut_ends = _reliable_run(points, levels)
     for _ in range(60):
         share, pieces = _judge(points, levels)
@@ -29,7 +30,7 @@ def find_breaks(
         interval = np.repeat(np.arange(len(pieces)), pieces - 1)
         step = np.arange(len(interval)) - np.searchsorted(interval, interval) + 1
         added = points[interval] + np.diff(points)[interval] * step / pieces[interval]
-        points, levels = _merged(points, levels, added, log_mass(added))
+        points, levels = _merged(points, levels, added, density.rows(added).log_mass)
         if np.isnan(levels).any():
             raise out_of_reach(points[np.isnan(levels)][0])
     else:
@@ -55,44 +56,47 @@ def _merged(points: Array, levels: Array, added: Array, added_levels: Array) -> 
     return points, np.concatenate([levels, added_levels])[first]
 
 
-def _scan(
-    log_mass: Callable[[Array], Array], centre: float, support: tuple[float, float], costly: bool
-) -> tuple[Array, Array]:
-    """Step across the range where data and prior compete, and on while an end rises or is heavy."""
+def _scan(density: JointDensity) -> tuple[Array, Array]:
+    """Walk out from where data and prior balance, on both sides, until no mass can lie beyond."""
+    support, solver = density.ratio_support, density.solver
 
-    def lattice(low: float, high: float, step: float = SCAN_STEP) -> Array:
-        steps = np.arange(np.floor(low / step), np.ceil(high / step) + 1)
-        return np.unique(np.clip(steps * step, *support))
+    def lattice(first: float, second: float) -> Array:
+        low, high = sorted([first / SCAN_STEP, second / SCAN_STEP])
+        return np.unique(np.clip(np.arange(np.floor(low), np.ceil(high) + 1) * SCAN_STEP, *support))
 
-    centre = float(np.clip(centre, *support))
-    far_step = 4 * SCAN_STEP if costly else SCAN_STEP
-    points = lattice(centre - _SCAN_REACH, centre + _SCAN_REACH, far_step)
-    if costly:
-        points = np.union1d(points, lattice(centre - 20, centre + 20, 2 * SCAN_STEP))
-    if np.isfinite(support).all():
-        points = np.union1d(points, [np.mean(support)])
-    levels = log_mass(points)
-    for end, inner, limit in ((0, 1, support[0]), (-1, -2, support[1])):
-        while points[end] != limit and not np.isnan(levels[end]):
-            light = levels[end] < np.nanmax(levels) + np.log(_NEGLIGIBLE) - 5
-            if light and not levels[end] > levels[inner]:
-                break
-            if abs(points[end]) > _LARGEST_LOG_RATIO:
-                raise ImproperPosteriorError(
-                    f"the posterior still has mass at δ/λ = {np.exp(points[end]):.0e}: a "
-                    "hyperprior's tail is too heavy for these data; bound it"
-                )
-            reach = points[end] + (_WIDENING if end else -_WIDENING)
-            added = lattice(min(points[end], reach), max(points[end], reach), far_step)
-            points, levels = _merged(points, levels, added, log_mass(added))
-    if costly and np.isfinite(levels).any():
-        # Fill the scan in beside every peak, and wherever there is mass.
-        level = np.pad(np.nan_to_num(levels, nan=-np.inf), 1, constant_values=-np.inf)
-        peaks = (level[1:-1] > level[:-2]) & (level[1:-1] > level[2:])
-        notable = peaks | (levels > np.nanmax(levels) + np.log(_NEGLIGIBLE) - 5)
-        gaps = np.flatnonzero(notable[:-1] | notable[1:])
-        added = np.concatenate([lattice(points[gap], points[gap + 1]) for gap in gaps])
-        points, levels = _merged(points, levels, added, log_mass(added))
+    centre = float(np.clip(solver.system.log_ratio_centre, *support))
+    opening, stride = (_SCAN_REACH, _WIDENING) if solver.has_cheap_curves else (1, SCAN_STEP / 2)
+    points = lattice(centre - opening, centre + opening)
+    if len(points) < 3 and np.isfinite(support).all():
+        points = np.union1d(points, [points.mean()])
+    levels = density.rows(points).log_mass
+
+    def is_finished(end: int, inner: int, outwards: int) -> bool:
+        edge, distance = points[end], outwards * (points[end] - centre)
+        if edge == support[end]:
+            return True
+        if np.isnan(levels[end]):
+            return distance >= _SCAN_REACH or not np.isnan(levels).all()
+        negligible = np.nanmax(levels) + np.log(_NEGLIGIBLE) - 5
+        if not levels[end] < negligible or not levels[end] <= levels[inner]:
+            return False
+        is_costly = outwards < 0 and solver.sweep_seconds > _COSTLY_SECONDS
+        if distance >= (_COSTLY_REACH if is_costly else _SCAN_REACH):
+            return True
+        beyond = edge + outwards * np.arange(0, _SCAN_REACH - distance + 1, 0.5)
+        return density.upper_bound(np.clip(beyond, *support), edge, points[inner]) < negligible
+
+    sides = [(0, 1, -1), (-1, -2, 1)]
+    while sides := [side for side in sides if not is_finished(*side)]:
+        end, _, outwards = max(sides, key=lambda side: levels[side[0]])
+        if abs(points[end]) > _LARGEST_LOG_RATIO:
+            raise ImproperPosteriorError(
+                f"the posterior still has mass at δ/λ = {np.exp(points[end]):.0e}: a "
+                "hyperprior's tail is too heavy for these data; bound it"
+            )
+        added = lattice(points[end], points[end] + outwards * stride)
+        added = added[outwards * (added - points[end]) > 0]
+        points, levels = _merged(points, levels, added, density.rows(added).log_mass)
     return points, levels
 
 
@@ -121,19 +125,20 @@ def _reliable_run(points: Array, levels: Array) -> tuple[Array, Array, list[tupl
 def _judge(points: Array, levels: Array) -> tuple[Array, np.ndarray]:
     """Return each interval's largest plausible share of the mass, and into how many to cut it."""
     level = np.maximum(levels - levels.max(), -1e30)
-    width, rise = np.diff(points), np.diff(level)
+    width, rise = points[1:] - points[:-1], level[1:] - level[:-1]
     slope = rise / width
-    curvature = np.abs(np.diff(slope)) / (width[1:] + width[:-1]) * 2
-    bend = np.maximum(np.r_[curvature, 0], np.r_[0, curvature]) * width**2 / 8
-    if len(width) == 1:
-        bend += 1
+    curvature = np.zeros(len(points)) if len(points) > 2 else np.full(2, 8 / width[0] ** 2)
+    curvature[1:-1] = np.abs(slope[1:] - slope[:-1]) / (width[1:] + width[:-1]) * 2
+    bend = np.maximum(curvature[1:], curvature[:-1]) * width**2 / 8
 
     # A higher peak can hide only beside a local maximum, under both neighbouring secants.
-    from_left = level[:-1] + np.maximum(np.r_[np.inf, slope[:-1]], 0) * width
-    from_right = level[1:] - np.minimum(np.r_[slope[1:], -np.inf], 0) * width
+    slopes = np.concatenate([[np.inf], slope, [-np.inf]])
+    from_left = level[:-1] + np.maximum(slopes[:-2], 0) * width
+    from_right = level[1:] - np.minimum(slopes[2:], 0) * width
     ends = np.maximum(level[:-1], level[1:])
-    highest = np.clip(np.minimum(from_left, from_right), ends, np.maximum(ends + 4 * bend, ends))
-    total = np.trapezoid(np.exp(level), points)
+    highest = np.maximum(np.minimum(np.minimum(from_left, from_right), ends + 4 * bend), ends)
+    density = np.exp(level)
+    total = (density[1:] + density[:-1]) @ width / 2
     share = np.minimum(np.exp(np.minimum(highest, 50)) * width / total, 1)
 
     roughness = np.minimum(bend, 1e3) ** 2 + np.minimum(np.abs(rise), 1e3) ** 4 / 2880

@@ -20,6 +20,7 @@ class SpectralSolver(RatioSolver):
     """f and g are sums over the modes, and a draw is one normal per mode and one synthesis."""
 
     name = "spectral"
+    has_cheap_curves = True
 
     def __init__(self, system: System, modes: Modes, draw_seconds: float) -> None:
         self.system, self.modes = system, modes

@@ -8,8 +8,7 @@ from scipy import linalg, sparse
 
 from hiergibbs.errors import ConditioningError
 from hiergibbs.linalg.factor import substitute_block
-from hiergibbs.linalg.inversion import invert_selected
-from hiergibbs.linalg.layout import aligned_zeros, diagonal_positions
+from hiergibbs.linalg.layout import aligned_zeros
 from hiergibbs.linalg.tiles import TILE
 from hiergibbs.operators import GridDifferences
 from hiergibbs.operators.linear_map import dense, explicit, stored_entries
@@ -124,10 +123,7 @@ class _Sparse(Whitening):
                 return super().variances(readout)
         else:
             picks = sparse.eye_array(self._size, format="csr")[:, self._free]
-        inverse = aligned_zeros(len(self._factor.values))
-        inverse[:] = self._factor.values
-        invert_selected(self._factor.layout, inverse)
-        diagonal = inverse[diagonal_positions(self._factor.layout)[self._position]]
+        diagonal = self._factor.inverse_diagonal()[self._position]
         return replace(readout, basis=picks * picks).linear(diagonal)
 
     def _substitute(self, rows: Array, *, transposed: bool) -> Array:
