@@ -74,6 +74,7 @@ def scan(solver: Solver, weights: list[Array | None], precisions: Array | None =
                 return densities.max(), trial * math.exp(scales[densities.argmax()])
         return -np.inf, trial
 
+    precisions = np.minimum(precisions, bounds * precisions[0] / (2 * largest))
     best = score(_supported(system, precisions))
     moving = moving_terms(system)
     # With several terms the first pass scans each against others that are still far off.
