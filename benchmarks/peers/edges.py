@@ -13,9 +13,7 @@ def _matrix(values, columns, pointers, size):
     return sparse.csr_matrix((values, columns, pointers), shape=(len(pointers) - 1, size))
 
 
-def numpyro_nuts(
-    *, values, columns, pointers, y, shape, prior, scales, centred, dense_mass, chains, draws
-):
+def numpyro_nuts(*, values, columns, pointers, y, shape, prior, scales, centred, dense_mass, draws):
     """Run NUTS; in 1-D the unknowns are the scaled differences unless `centred`."""
     import jax
     import jax.numpy as jnp
@@ -58,8 +56,6 @@ def numpyro_nuts(
         NUTS(model, dense_mass=bool(dense_mass)),
         num_warmup=min(draws, 500),
         num_samples=draws,
-        num_chains=chains,
-        chain_method="sequential",
         progress_bar=False,
     )
     mcmc.run(jax.random.PRNGKey(0))
@@ -68,7 +64,7 @@ def numpyro_nuts(
     return {"seconds": seconds} | {name: found[name] for name in ("noise_sd", "prior_sd", "x")}
 
 
-def cuqi_ugla(*, values, columns, pointers, y, shape, iterations, draws):
+def cuqi_ugla(*, values, columns, pointers, y, shape, draws):
     """Run Gibbs over UGLA for x and conjugate updates for the scales; UGLA is not exact."""
     import cuqi
     from cuqi.distribution import LMRF, Gamma, Gaussian, JointDistribution
@@ -90,7 +86,7 @@ def cuqi_ugla(*, values, columns, pointers, y, shape, iterations, draws):
     noise, rate = Gamma(1, 1e-4, name="noise"), Gamma(1, 1e-4, name="d")
     x = LMRF(0, lambda d: 1 / d, bc_type="neumann", geometry=A.domain_geometry, name="x")
     data = Gaussian(A @ x, lambda noise: 1 / noise, name="data")
-    steps = {"x": UGLA(maxit=iterations), "noise": Conjugate(), "d": ConjugateApprox()}
+    steps = {"x": UGLA(maxit=200), "noise": Conjugate(), "d": ConjugateApprox()}
     sampler = HybridGibbs(JointDistribution(noise, rate, x, data)(data=y), steps)
     sampler.warmup(draws // 5)
     sampler.sample(draws)
