@@ -31,7 +31,8 @@ _DRAWS = 512
 class _CurvesOnly:
     system: System
     curves: Callable[[Array], tuple[Array, Array]]
-    sweep_seconds: float = 0.0  # the curves are cheap
+    has_cheap_curves: bool = True
+    sweep_seconds: float = 0.0
 
 
 def survey(
