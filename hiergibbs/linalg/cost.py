@@ -19,10 +19,15 @@ def band_cost(height: np.ndarray | float, count: np.ndarray | float = 1.0) -> Co
     height = np.asarray(height, float)
     entries, panels = 8 * np.sum(count * height), np.sum(count * np.ones_like(height))
     # Past this height the columns being updated no longer fit the fastest caches.
-    rate = 0.9e-10 * (1 + height / 400)
-    factor = 7e-8 * panels + 1.5e-10 * entries + np.sum(count * height**2 * rate)
+    rate = 0.7e-10 * (1 + height / 500)
+    factor = 7e-8 * panels + 2e-10 * entries + np.sum(count * height**2 * rate)
+    # What the last cache cannot hold is read from memory on every pass.
+    spilled = max(entries - 4e6, 0)
     return Cost(
-        entries, factor, 1.5e-8 * panels + 1.2e-10 * entries, 3e-9 * panels + 3e-11 * entries
+        entries,
+        factor + 2e-9 * spilled,
+        1.5e-8 * panels + 1.2e-10 * entries + 2e-10 * spilled,
+        3e-9 * panels + 3.5e-11 * entries + 2e-11 * spilled,
     )
 
 
@@ -37,7 +42,7 @@ def supernodal_cost(
     scattered = np.sum(count * below**2 * np.ceil(width / 256)) / 2
     return Cost(
         entries,
-        1.5e-6 * panels + 2e-11 * operations + 6e-10 * scattered + 1e-9 * entries,
+        3e-6 * panels + 2e-11 * operations + 6e-10 * scattered + 1e-9 * entries,
         1e-7 * panels + 2.5e-10 * entries,
         1e-8 * panels + 4e-11 * entries + 2e-10 * np.sum(count * below),
     )

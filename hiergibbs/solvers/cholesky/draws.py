@@ -41,7 +41,7 @@ _TO_POWERS = np.array(
     ]
 )
 _FINEST_SPACING = 1 / 32
-_CHUNK_VALUES = 2**22
+_CHUNK_VALUES = 2**24
 
 
 class MeanSeries:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from hiergibbs.linalg.ordering import Ordering
 
 # For a scan and the panels under a narrow posterior.
-_FACTORISATIONS = 45
+_FACTORISATIONS = 33
 
 
 def plan(system: System) -> Plan:
@@ -36,6 +36,10 @@ def plan(system: System) -> Plan:
     stencil = predict_stencil(system)
     if stencil and any(3 * r < side for r, side in zip(stencil.reach, stencil.shape, strict=True)):
         cost = _stencil_cost(stencil, system.size - prod(stencil.shape))
+        if all(stencil.wraps) and len(stencil.shape) > 1:
+            # No datum couples the margin of an open boundary, so it fills in far less.
+            seen = np.clip(len(system.terms[0].target) / system.size, 0.3, 1) ** 0.8
+            cost = Cost(*(seen * part for part in cost))
     elif (
         (stencil and not any(_is_sparse(term.matrix) for term in system.terms))
         or max(widths) > system.size / 2
@@ -57,11 +61,11 @@ def plan(system: System) -> Plan:
         min(4e-10 * product, 2e-11 * term.matrix.shape[0] * size**2 + 1e-8 * size**2)
         for product, term in zip(products, system.terms, strict=True)
     )
-    setup = 3e-4 + 1.2e-8 * stored + 2e-7 * size + gram + 5e-9 * cost.entries
+    setup = 3e-4 + 8e-9 * stored + 2e-7 * size + gram + 5e-9 * cost.entries
     build = partial(_build, system, ordering)
     if not system.has_one_ratio:
         return Plan(build, setup, sweep_seconds(system, cost))
-    point = cost.factor_seconds + 8 * cost.solve_seconds + 3e-9 * stored + 3e-4
+    point = cost.factor_seconds + 8 * cost.solve_seconds + 3e-9 * stored + 2e-8 * size + 2e-4
     return Plan(
         build, setup, sweep_seconds(system, cost), draw_seconds(size, cost), _FACTORISATIONS * point
     )
@@ -69,7 +73,7 @@ def plan(system: System) -> Plan:
 
 def sweep_seconds(system: System, cost: Cost) -> float:
     """Estimate one `conditional` and one draw from it."""
-    seconds = 3e-5 + cost.factor_seconds + 4 * cost.solve_seconds + 1.5e-8 * system.size
+    seconds = 2e-5 + cost.factor_seconds + 4 * cost.solve_seconds + 1.5e-8 * system.size
     for term in system.terms:
         if term.mixing is not None:
             stored = stored_entries(term.matrix) or 0
@@ -79,8 +83,8 @@ def sweep_seconds(system: System, cost: Cost) -> float:
 
 def draw_seconds(size: int, cost: Cost) -> float:
     """Estimate one draw of a block. The ratio spreads more when there are few unknowns."""
-    degree = 2 + 30 / np.sqrt(size + 30)
-    return float(1e-6 + (2 * degree + 1) * (cost.block_seconds + 7e-10 * size) + 8e-9 * size)
+    degree = 1.7 + 15 / np.sqrt(size + 30)
+    return float(5e-7 + (2 * degree + 1) * (cost.block_seconds + 7e-10 * size) + 5e-9 * size)
 
 
 def draws_per_block(size: int, cost: Cost) -> int:
