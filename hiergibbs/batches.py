@@ -13,7 +13,7 @@ from hiergibbs.results.layout import Layout, Stack
 from hiergibbs.samplers.base import Sampler
 from hiergibbs.samplers.choice import choose_sampler, sampler_on
 from hiergibbs.samplers.stacked import StackedSampler
-from hiergibbs.sampling import Options, run
+from hiergibbs.sampling import Options, run_sampler
 from hiergibbs.solvers.base import Solver
 from hiergibbs.validation import real_array
 
@@ -65,7 +65,7 @@ def sample_stack(
         coords = {dim: data[dim].values}
 
     own_noises = None
-    if np.shape(getattr(noise, "sd", None)) == np.shape(data):
+    if np.shape(getattr(noise, "sd", 0)) == np.shape(data):
         own_noises = [noise.replace(sd=sd) for sd in np.moveaxis(noise.sd, axis, 0)]
 
     def prepare() -> tuple[Sampler, Layout]:
@@ -92,7 +92,7 @@ def sample_stack(
         size = int(np.prod(models[0].shape))
         return StackedSampler(samplers, stack.positions, len(values), size), Layout(models, stack)
 
-    return run(prepare, options)
+    return run_sampler(prepare, options)
 
 
 def _sampler(model: Model, like: Sampler | None, options: Options) -> Sampler:

@@ -11,7 +11,7 @@ from hiergibbs import __version__
 from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.model import Model
 from hiergibbs.parallel import one_blas_thread
-from hiergibbs.results.layout import Layout
+from hiergibbs.results.layout import Labelled, Layout
 from hiergibbs.results.summary import (
     GAUSSIAN_SPREAD,
     SD_LEVELS,
@@ -82,7 +82,8 @@ def _estimate(model: Model, solver: Solver) -> xr.Dataset:
     ends = None
     if any(weights @ (u - weights @ u) ** 2 > GAUSSIAN_SPREAD**2 for u in logs):
         ends = _mixture_interval(moments, nodes, mean, sd)
-    layout, summary = Layout([model]), {}
+    layout = Layout([model])
+    summary: dict[str, Labelled] = {}
     for name, part in model.parts.items():
         at, shape = part.span, part.shape
         own_ends = None if ends is None else ends[:, at].reshape(2, *shape)

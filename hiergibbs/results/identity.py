@@ -8,6 +8,7 @@ import numpy as np
 
 from hiergibbs.hyperpriors.base import Hyperprior
 from hiergibbs.model import Model
+from hiergibbs.system import System
 from hiergibbs.validation import Array
 
 
@@ -29,7 +30,8 @@ def model_identity(models: Sequence[Model]) -> dict[str, Any]:
         digest.update(
             repr((model.shape, kinds, system.nonnegative is None, *model.parameters)).encode()
         )
-    probes = [*_structure_probes(models[0]), *(p for m in models for p in _hyperprior_probes(m))]
+    probes = [*_structure_probes(models[0].system), *_parameter_probes(models[0])]
+    probes += [probe for model in models for probe in _precision_probes(model.system)]
     return {"digest": digest.hexdigest(), "probes": np.clip(probes, -1e300, 1e300).tolist()}
 
 
@@ -54,8 +56,7 @@ def _size(values: Array) -> float:
     return float(_pattern(flat.size) @ (np.abs(flat) + flat / 2))
 
 
-def _structure_probes(model: Model) -> Iterator[float]:
-    system = model.system
+def _structure_probes(system: System) -> Iterator[float]:
     z = _pattern(system.size)
     yield _size(system.readout.linear(z))
     yield _size(system.readout(np.zeros(system.size)))
@@ -67,10 +68,21 @@ def _structure_probes(model: Model) -> Iterator[float]:
         yield from (value for value in settings if isinstance(value, int | float))
 
 
-def _hyperprior_probes(model: Model) -> Iterator[float]:
-    for precision in (*(term.precision for term in model.system.terms), *model.parameters.values()):
-        if isinstance(precision, Hyperprior):
-            yield from np.exp(precision.log_density(precision.log_centre + np.array([-1.0, 0, 2])))
-            yield np.exp(precision.log_centre)
+def _parameter_probes(model: Model) -> Iterator[float]:
+    """Probe the parameters' priors, and what the parameters do away from their centres."""
+    values = {}
+    for name, parameter in model.parameters.items():
+        quartiles = parameter.value(parameter.quantiles(np.array([0.25, 0.75])))
+        values[name] = quartiles[1]
+        yield from quartiles
+    if values:
+        yield from _structure_probes(model.system_at(values))
+
+
+def _precision_probes(system: System) -> Iterator[float]:
+    for term in system.terms:
+        if isinstance(term.precision, Hyperprior):
+            places = term.precision.log_centre + np.array([-1.0, 0, 2])
+            yield from np.exp([term.precision.log_centre, *term.precision.log_density(places)])
         else:
-            yield from precision.ppf([0.1, 0.4, 0.8]) if hasattr(precision, "ppf") else [precision]
+            yield term.precision

@@ -1,5 +1,5 @@
 """Chains, stopping and progress: the one loop that every sampler runs in."""
 
-from hiergibbs.sampling.run import Options, run, sample
+from hiergibbs.sampling.run import Options, run_sampler, sample
 
-__all__ = ["Options", "run", "sample"]
+__all__ = ["Options", "run_sampler", "sample"]

@@ -121,10 +121,10 @@ def sample(
         draws, chains, warmup, seed, method, solver, cores, progress, keep_x, store, executor,
         derived, memory_budget,
     )  # fmt: skip
-    return run(lambda: (choose_sampler(model, method, solver), Layout([model])), options)
+    return run_sampler(lambda: (choose_sampler(model, method, solver), Layout([model])), options)
 
 
-def run(prepare: Callable[[], tuple[Sampler, Layout]], options: Options) -> Any:
+def run_sampler(prepare: Callable[[], tuple[Sampler, Layout]], options: Options) -> Any:
     """Set a sampler up, run its chains and label their draws."""
     started = time.perf_counter()
     seed = _seed(options)

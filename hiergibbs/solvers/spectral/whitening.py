@@ -66,7 +66,8 @@ class _White(Whitening):
     def colour(self, white: Array) -> Array:
         return white
 
-    adjoint = colour
+    def adjoint(self, rows: Array) -> Array:
+        return rows
 
     def variances(self, readout: Readout) -> Array:
         if readout.basis is None:
