@@ -19,6 +19,8 @@ class FlatFit:
     """Weighted least squares on the images A N of the flat directions N."""
 
     def __init__(self, images: Matrix, weights: Array, typical_norms: Array) -> None:
+        # A strided view would round differently once pickling had made it contiguous.
+        images = np.asfortranarray(images) if isinstance(images, np.ndarray) else images
         self.images, self.weights = images, weights
         if is_constant(weights):
             products = weights[0] * (images.T @ images)

@@ -102,7 +102,7 @@ class Convolution(StructuredOperator):
             raise ValueError(
                 f"the psf must keep its shape {self.psf.shape}; got {psf.shape} at {values}"
             )
-        return self.with_psf(psf)
+        return self.replace(psf=psf, family=None, parameters={})
 
     def transfer(self) -> Array:
         """Return the symbol with ``op @ x = irfftn(transfer * rfftn(x))[frame]``."""

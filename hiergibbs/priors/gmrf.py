@@ -108,8 +108,15 @@ class GMRF(Prior):
         return _with_ramps(periodic, axes) if self.order else periodic
 
 
-def _grid_penalty(shape: Shape, order: int, boundary: str) -> Penalty:
+@lru_cache(16)
+def _differences(shape: Shape, order: int, boundary: str) -> tuple[GridDifferences, float]:
+    """D and the trace of L, which every step of an unknown blur asks for again."""
     matrix = GridDifferences(shape, order, boundary)
+    return matrix, matrix.trace()
+
+
+def _grid_penalty(shape: Shape, order: int, boundary: str) -> Penalty:
+    matrix, trace = _differences(shape, order, boundary)
     size = math.prod(shape)
     null_space: Array = np.broadcast_to(size**-0.5, (size, 1))
     if order == 0 or boundary == "zero":
@@ -124,7 +131,7 @@ def _grid_penalty(shape: Shape, order: int, boundary: str) -> Penalty:
             f"{boundary} boundary; use a lower order, or Flat()"
         )
     log_determinant = partial(_log_pseudo_determinant, shape, order, boundary)
-    return Penalty(matrix, rank, null_space, matrix.trace(), log_determinant)
+    return Penalty(matrix, rank, null_space, trace, log_determinant)
 
 
 def _with_ramps(field: Penalty, axes: tuple[int, ...]) -> Penalty:

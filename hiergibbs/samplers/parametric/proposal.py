@@ -16,8 +16,9 @@ _FREEDOM = 12.0
 _TWIN_SHARE, _TWIN_FREEDOM, _TWIN_SCALE = 0.06, 3.0, 2.0
 _COVER_SHARE, _COVER_SCALE = 0.12, 1.5
 _GOOD_EFFICIENCY = 0.7
-_MOST_PARTS = 10
-_EM_STEPS = 25
+_MOST_PARTS = 12
+_EM_STEPS = 10
+_HELD_WEIGHT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Proposal:
     @classmethod
     def about(cls, modes: Sequence[Mode]) -> "Proposal":
         """Put a part on each mode, with enough weight on the lesser ones to measure them."""
-        weights = np.maximum(special.softmax([mode.log_mass for mode in modes]), 0.1)
+        weights = np.maximum(special.softmax([mode.log_mass for mode in modes]), 0.04)
         centres, frames = (np.array([mode[field] for mode in modes]) for field in (0, 1))
         return cls(weights / weights.sum(), centres, frames)
 
@@ -73,6 +74,7 @@ class Proposal:
         """Fit weighted points by expectation-maximisation, held back by the present parts."""
         size, fitted = points.shape[1], self
         spreads = self.frames @ self.frames.transpose(0, 2, 1)
+        held = self.weights * _HELD_WEIGHT
         hold = (size + 2) * (weights @ weights)  # the weight of a few effective points
         for _ in range(_EM_STEPS):
             shares = special.softmax(fitted.part_log_densities(points), axis=0) * weights
@@ -81,7 +83,7 @@ class Proposal:
             offsets = points - centres[:, None]
             scatter = (shares[:, :, None] * offsets).transpose(0, 2, 1) @ offsets + hold * spreads
             frames = np.linalg.cholesky(scatter / totals[:, None, None])
-            fitted = Proposal(totals / totals.sum(), centres, frames)
+            fitted = Proposal((totals + held) / (totals + held).sum(), centres, frames)
         return fitted
 
     def with_cover(self) -> "Proposal":

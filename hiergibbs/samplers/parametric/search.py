@@ -22,6 +22,8 @@ _WIDE_OFFSETS = np.arange(-30.0, 31.0, 3.0)
 _NARROWING = (1.5, 0.6)
 _MOST_MODES = 6
 _HOPELESS = 12.0  # log units of mass below the best mode
+_LOOSE = 0.3  # a log precision with a wider peak than this may run on into a plateau
+_PLATEAU_STRIDES = (2.5, 4.0)
 _NEWTON_STEPS = 40
 _LONGEST_AXIS = 3.0
 
@@ -54,7 +56,7 @@ Scored = TypeVar("Scored", bound=tuple)
 
 
 def find_modes(density: Density, coordinates: Coordinates) -> list[Mode]:
-    """Return the modes that hold mass, the heaviest first."""
+    """Return the modes and plateaus that hold mass, the heaviest mode first."""
     scanner = _Scanner(density, coordinates)
     best, others = scanner.over_precisions(coordinates.quantiles(np.array(0.5)), wide=True)
     best, rivals = scan_parameters(
@@ -69,14 +71,41 @@ def find_modes(density: Density, coordinates: Coordinates) -> list[Mode]:
     for start in starts[: 2 * _MOST_MODES]:
         mode = climb(lambda point: density(point).level, start.point, known=modes)
         modes += [] if mode is None else [mode]
-    modes.sort(key=lambda mode: -mode.log_mass)
-    return [mode for mode in modes[:_MOST_MODES] if mode.log_mass > modes[0].log_mass - _HOPELESS]
+    modes = sorted(modes, key=lambda mode: -mode.log_mass)[:_MOST_MODES]
+    for k in range(coordinates.parameter_count, len(coordinates)):
+        modes += _plateau(density, modes[0], k)
+    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - _HOPELESS]
+
+
+def _plateau(density: Density, mode: Mode, k: int) -> list[Mode]:
+    """Follow the ridge along which one precision grows until its term has no effect."""
+    others = np.arange(len(mode.centre)) != k
+    if np.linalg.norm(mode.frame[k]) < _LOOSE or not others.any():
+        return []
+    point, stations = mode.centre.copy(), []
+
+    def across(free: Array) -> float:
+        trial = point.copy()
+        trial[others] = free
+        return density(trial).level
+
+    for stride in _PLATEAU_STRIDES:
+        point[k] += stride
+        found = climb(across, point[others])
+        if found is None:
+            break
+        point[others], frame = found.centre, np.diag(np.where(others, 0, 0.6 * stride))
+        frame[np.ix_(others, others)] = found.frame
+        stations.append(Mode(point.copy(), frame, found.level))
+        if stations[-1].log_mass < mode.log_mass - _HOPELESS / 2:
+            break
+    return stations
 
 
 def scan_parameters(
     score: Callable[[Array], Scored], coordinates: Coordinates, best: Scored, levels: Array
 ) -> tuple[Scored, list[Scored]]:
-    """Scan each parameter over quantiles of its prior; return the best (point, level, …) and lesser peaks."""
+    """Scan each parameter over prior quantiles; return the best (point, level) and lesser peaks."""
     count, grid = coordinates.parameter_count, coordinates.quantiles(levels)
     rivals: dict[int, list[Scored]] = {}
     # With several parameters, the first pass scans each against others that are still far off.
