@@ -8,6 +8,9 @@ from benchmarks.harness import markdown_table, use_one_core
 from benchmarks.peers.comparison import PEERS, run_ours, run_peer
 from benchmarks.problems import PROBLEMS
 
+# Solves run to convergence, and the shortest that showed no bias in λ and δ.
+CUQIPY_ITERATIONS = (500, 40)
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -22,15 +25,20 @@ def main() -> None:
     for solver in ("iterative", "auto"):
         record, start = run_ours("ct64", options.draws, A, solver=solver)
         records[f'hiergibbs, `solver="{solver}"` (ran {record["solver"]})'] = record
-    peer = records["CUQIpy"] = run_peer(PEERS["cuqipy"], "ct64", start, options.time_scale)
+    peers = {
+        f"CUQIpy, `maxit={count}`": run_peer(
+            PEERS["cuqipy"], "ct64", start | {"iterations": count}, options.time_scale
+        )
+        for count in CUQIPY_ITERATIONS
+    }
     rows = [
         {
             "Sampler": label,
             "Effective draws per second": record["rate"],
-            "Times CUQIpy": record["rate"] / peer["rate"],
+            **{f"Times {name}": record["rate"] / peer["rate"] for name, peer in peers.items()},
             "Posterior": "right" if record["right"] else "wrong",
         }
-        for label, record in records.items()
+        for label, record in (records | peers).items()
     ]
     print(markdown_table(rows))
 

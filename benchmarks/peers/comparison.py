@@ -30,26 +30,34 @@ PEERS = {
         "Plain Gibbs in SciPy",
         None,
         "gibbs:scipy_gibbs",
-        {"line128": 3, "line20k": 10, "periodic256": 15, "masked128": 12, "ct64": 12},
+        {"line128": 3, "line20k": 10, "periodic256": 15, "masked128": 6, "ct64": 6},
     ),
     "cholmod": Peer(
         "Plain Gibbs on CHOLMOD",
         "peers",
         "gibbs:cholmod_gibbs",
-        {"line128": 2, "line20k": 5, "masked128": 12, "ct64": 8},
+        {"line128": 2, "line20k": 5, "masked128": 6, "ct64": 6},
     ),
     # Its periodic prior counts the wrap-around edge twice, so it cannot state periodic256.
     "cuqipy": Peer(
         "CUQIpy",
         "cuqi",
         "cuqi_gibbs:sample",
-        {"line128": 5, "line20k": 6, "masked128": 15, "ct64": 20},
+        {"line128": 5, "line20k": 6, "masked128": 10, "ct64": 20},
+    ),
+    # A run of fixed length, which takes about this long.
+    "numpyro-cold": Peer(
+        "NumPyro, from cold",
+        "peers",
+        "numpyro_nuts:from_cold",
+        {"line128": 3, "masked128": 30, "ct64": 60},
+        is_gibbs=False,
     ),
     "numpyro": Peer(
-        "NumPyro NUTS",
+        "NumPyro, warmed up",
         "peers",
-        "numpyro_nuts:sample",
-        {"line128": 4, "line20k": 25, "periodic256": 25, "masked128": 45, "ct64": 40},
+        "numpyro_nuts:from_posterior",
+        {"line128": 4, "line20k": 25, "periodic256": 20, "masked128": 25, "ct64": 20},
         is_gibbs=False,
     ),
     "skimage": Peer("scikit-image", "peers", "wiener:sample", {"periodic256": 8}),
@@ -79,10 +87,8 @@ def run_ours(
     return record | {"solver": result.attrs["solver"]}, start
 
 
-def run_peer(
-    peer: Peer, name: str, start: dict[str, np.ndarray], time_scale: float
-) -> dict[str, Any]:
-    """Return the record of a peer, which is charged for neither set-up nor warm-up."""
+def run_peer(peer: Peer, name: str, start: dict[str, Any], time_scale: float) -> dict[str, Any]:
+    """Return the record of a peer, given the arguments `start`."""
     seconds = time_scale * peer.seconds[name]
     run = run_in(
         peer.environment, f"benchmarks.peers.{peer.target}", name=name, seconds=seconds, **start

@@ -9,11 +9,17 @@ import scipy.sparse as sp
 from benchmarks.peers.chains import time_boxed
 from benchmarks.problems import GAMMA_RATE, GAMMA_SHAPE, PROBLEMS, REFERENCE
 
+# About the fewest inner iterations that leave no visible bias. On ct64, 25 put δ a third of a
+# standard deviation too high; CUQIpy's default of 10 is far off.
+ITERATIONS = {"ct64": 40}
+CONVERGED = 500
+
 
 def sample(
-    name: str, seconds: float, x: np.ndarray, iterations: int = 500, **_: Any
+    name: str, seconds: float, x: np.ndarray, iterations: int = 0, **_: Any
 ) -> dict[str, Any]:
-    """Run from `x`. CUQIpy's default of 10 inner `iterations` gives the wrong posterior."""
+    """Run from `x`, with at most `iterations` in each solve if that is given."""
+    iterations = iterations or ITERATIONS.get(name, CONVERGED)
     problem = PROBLEMS[name](0)
     np.random.seed(0)  # noqa: NPY002 (CUQIpy draws from the global generator)
     grid = cuqi.geometry.Image2D(problem.shape) if len(problem.shape) == 2 else x.size

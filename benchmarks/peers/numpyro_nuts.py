@@ -7,37 +7,47 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
-from numpyro.infer import NUTS
+from numpyro.infer import MCMC, NUTS
 from scipy import fft
 
-from benchmarks.peers.chains import time_boxed
+from benchmarks.harness import timed, watched_entries
+from benchmarks.peers.chains import recorded, time_boxed
 from benchmarks.problems import GAMMA_RATE, GAMMA_SHAPE, PROBLEMS, REFERENCE, Problem
 
 STEP_SIZE_WARMUP = 50
+COLD_WARMUP, COLD_DRAWS = 300, 1000
 DENSE_LIMIT = 500
 
 
-def sample(name: str, seconds: float, x: np.ndarray, x_sd: np.ndarray) -> dict[str, Any]:
-    """Run from `x`, given the diagonal mass matrix that an endless warm-up would find.
+def from_cold(name: str, seconds: float, **_: Any) -> dict[str, Any]:
+    """Run one chain from x = 0 with NumPyro's own warm-up, which is timed, as is compiling."""
+    potential, centres = _potential(name)
+    size = PROBLEMS[name](0).truth.size
+    chain = MCMC(
+        NUTS(potential_fn=potential),
+        num_warmup=COLD_WARMUP,
+        num_samples=COLD_DRAWS,
+        progress_bar=False,
+    )
 
-    JAX's single precision is faster than double here, and gives the same posterior.
-    """
-    problem = PROBLEMS[name](0)
-    misfit = _misfit(problem)
-    means, sds = np.array(list(REFERENCE[name].values())).T
-    shapes = GAMMA_SHAPE + np.array([problem.y.size, problem.rank]) / 2
+    def run():
+        chain.run(jax.random.key(0), init_params=jnp.zeros(2 + size))
+        return np.asarray(chain.get_samples())
 
-    def potential(position):
-        # Logarithms relative to the reference keep the sum small enough for single precision.
-        logs, field = position[:2], position[2:].reshape(problem.shape)
-        energies = jnp.stack([misfit(field), _roughness(field, problem.boundary)])
-        return jnp.sum(means * jnp.exp(logs) * (GAMMA_RATE + energies / 2) - shapes * (1 + logs))
+    draws, elapsed = timed(run)
+    return recorded(
+        *(centres * np.exp(draws[:, :2])).T, draws[:, 2 + watched_entries(size)], elapsed
+    )
 
-    variances = jnp.asarray(np.r_[sds / means, x_sd] ** 2)
+
+def from_posterior(name: str, seconds: float, x: np.ndarray, x_sd: np.ndarray) -> dict[str, Any]:
+    """Run from `x`, given the diagonal mass matrix that an endless warm-up would find."""
+    potential, centres = _potential(name)
+    spreads = [sd / mean for mean, sd in REFERENCE[name].values()]
     kernel = NUTS(
         potential_fn=potential,
         step_size=0.02,
-        inverse_mass_matrix=variances,
+        inverse_mass_matrix=jnp.asarray(np.r_[spreads, x_sd] ** 2),
         adapt_mass_matrix=False,
     )
     state = kernel.init(jax.random.key(0), STEP_SIZE_WARMUP, jnp.asarray(np.r_[0, 0, x]))
@@ -49,9 +59,27 @@ def sample(name: str, seconds: float, x: np.ndarray, x_sd: np.ndarray) -> dict[s
         nonlocal state
         state = step(state)
         position = np.asarray(state.z)
-        return *(means * np.exp(position[:2])), position[2:]
+        return *(centres * np.exp(position[:2])), position[2:]
 
     return time_boxed(sweep, seconds)
+
+
+def _potential(name: str) -> tuple[Callable[[jax.Array], jax.Array], np.ndarray]:
+    """Return minus the log posterior, and the λ and δ that its logarithms are relative to.
+
+    That centring keeps the sum small enough for single precision, which is the faster.
+    """
+    problem = PROBLEMS[name](0)
+    misfit = _misfit(problem)
+    centres = np.array([float(mean) for mean, _ in REFERENCE[name].values()])
+    shapes = GAMMA_SHAPE + np.array([problem.y.size, problem.rank]) / 2
+
+    def potential(position):
+        logs, field = position[:2], position[2:].reshape(problem.shape)
+        energies = jnp.stack([misfit(field), _roughness(field, problem.boundary)])
+        return jnp.sum(centres * jnp.exp(logs) * (GAMMA_RATE + energies / 2) - shapes * (1 + logs))
+
+    return potential, centres
 
 
 def _roughness(field: jax.Array, boundary: str) -> jax.Array:

@@ -54,7 +54,7 @@ def _cell(record: dict[str, Any] | None) -> str | None:
 
 def plot(results: Records, path: Path) -> None:
     """Save each sampler's rate on each problem, on a logarithmic axis."""
-    figure, axis = plt.subplots(figsize=(8.5, 1.3 + 0.5 * len(results)), layout="constrained")
+    figure, axis = plt.subplots(figsize=(8.5, 1.5 + 0.5 * len(results)), layout="constrained")
     for index, (key, label) in enumerate(LABELS.items()):
         points = [
             (records[key]["rate"], row)
@@ -62,7 +62,7 @@ def plot(results: Records, path: Path) -> None:
             if key in records and records[key]["right"]
         ]
         if points:
-            style = {"marker": "o^vsDP"[index], "color": f"C{index}", "alpha": 0.85}
+            style = {"marker": "o^vsdDP"[index], "color": f"C{index}", "alpha": 0.85}
             axis.scatter(
                 *zip(*points, strict=True), s=130 if key == OURS else 45, label=label, **style
             )
@@ -83,7 +83,7 @@ def plot(results: Records, path: Path) -> None:
     axis.grid(axis="y", color="0.9")
     axis.set_axisbelow(True)
     axis.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=5, frameon=False, fontsize=9, handletextpad=0.2)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9, handletextpad=0.2)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=130)
     plt.close(figure)

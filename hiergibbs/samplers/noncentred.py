@@ -40,7 +40,7 @@ class NonCentred:
     flat: Array  # N in the basis of M, one direction in each row
 
     def __call__(self, state: State, rng: np.random.Generator) -> dict[str, float]:
-        terms, diagonal = self.solver.system.terms, self.solver.diagonal
+        terms, diagonal = self.solver.terms, self.solver.diagonal
         hyperprior, rank = terms[self.term].precision, terms[self.term].rank
         assert isinstance(hyperprior, Hyperprior)
         precisions = state["precisions"].copy()
@@ -127,7 +127,7 @@ def _log_centre(precision: float | Hyperprior) -> float:
 class _Scan:
     """The marginal density along θ = base · exp(t · moved + s), where s is 0 unless `scalable`."""
 
-    def __init__(self, solver: Solver, base: Array, moved: Array, scalable: bool) -> None:
+    def __init__(self, solver: Solver, base: Array, moved: np.ndarray, scalable: bool) -> None:
         self._solver, self._base, self._moved, self._scalable = solver, base, moved, scalable
         self._centred = solver.for_data(_without_targets(solver.system))
         self._freedom = max(sum(t.rank for t in solver.system.terms) - solver.system.size, 1)
@@ -147,7 +147,7 @@ class _Scan:
         shares = precisions * [term.energy(draw) for term in self._centred.system.terms]
         shares *= system.size / shares.sum()
         misfit = precisions @ [term.energy(mean) for term in system.terms]
-        self._points[t] = max(misfit, 1e-30), shares[self._moved].sum()
+        self._points[t] = max(float(misfit), 1e-30), shares[self._moved].sum()
         return float(shares[[term.is_data for term in system.terms]].sum())
 
     def profile(self) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from hiergibbs.errors import ConditioningError, UnsupportedModelError
+from hiergibbs.operators.linear_map import LinearMap
 from hiergibbs.solvers.iterative.diagonal import Map
 from hiergibbs.system import Term
 from hiergibbs.validation import Array
@@ -29,6 +30,7 @@ class IterativeConditional:
     """
 
     terms: Sequence[Term]
+    transposes: Sequence[LinearMap]
     spans: Sequence[slice]  # each term's rows of G
     scales: Array  # √(θw), stacked
     null_space: Array
@@ -85,10 +87,6 @@ class IterativeConditional:
         return self.scales * np.concatenate([term.target for term in self.terms])
 
     @cached_property
-    def _transposes(self) -> list:
-        return [term.matrix.T for term in self.terms]
-
-    @cached_property
     def _flat(self) -> tuple[Array, Array]:
         """Rows of an orthonormal basis of G·`null_space`, and the z that G maps to each."""
         images, triangle = np.linalg.qr(
@@ -114,7 +112,7 @@ class IterativeConditional:
     def _adjoint(self, rows: Array) -> Array:
         scaled = self.scales * rows
         total = np.zeros(len(self.null_space))
-        for transpose, span in zip(self._transposes, self.spans, strict=True):
+        for transpose, span in zip(self.transposes, self.spans, strict=True):
             total += transpose @ scaled[span]
         return total
 

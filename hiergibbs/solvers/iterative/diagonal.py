@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 from scipy import fft
@@ -17,6 +17,8 @@ LocalWeights = Sequence[Array | None]
 
 PROBES = 128  # leaves each entry of an estimated diagonal within about 12%
 _FEW_PROBES = 16
+_SHORT_LINE = 300
+_SMALL_BASIS = 256  # unknowns, up to which one product beats the calls of a transform
 
 
 def _hartley(grid: Array) -> Array:
@@ -24,12 +26,25 @@ def _hartley(grid: Array) -> Array:
     return spectrum.real - spectrum.imag
 
 
-_SINES = partial(fft.dstn, type=1, norm="ortho")
+@lru_cache(maxsize=8)
+def _sine_matrix(length: int) -> Array:
+    return fft.dst(np.eye(length), type=1, norm="ortho")
+
+
+def _sines(grid: Array) -> Array:
+    # The fast transform has the awkward length 2(n + 1), and loses to BLAS on short lines.
+    if max(grid.shape) > _SHORT_LINE:
+        return fft.dstn(grid, type=1, norm="ortho")
+    for length in grid.shape:
+        grid = grid.reshape(length, -1).T @ _sine_matrix(length)  # moves the first axis last
+    return grid
+
+
 _COSINES = partial(fft.dctn, norm="ortho"), partial(fft.idctn, norm="ortho")
 # The forward and inverse transform for each boundary.
 _TRANSFORMS: dict[str, tuple[Map, Map]] = {
     "periodic": (_hartley, _hartley),
-    "zero": (_SINES, _SINES),
+    "zero": (_sines, _sines),
     "reflect": _COSINES,
     "free": _COSINES,
 }
@@ -48,19 +63,27 @@ def grid_penalties(matrix: LinearMap, offset: int = 0) -> Iterator[tuple[slice, 
 class Basis:
     """A real orthonormal transform: a fast one on each grid, and the identity elsewhere."""
 
+    size: int
     grids: Sequence[tuple[slice, GridPenalty]] = ()
 
     @classmethod
     def of_priors(cls, system: System) -> "Basis":
         """Return the basis in which the grid priors are diagonal; a thin plate only nearly."""
         grids = (g for t in system.terms if not t.is_data for g in grid_penalties(t.matrix))
-        return cls([(span, grid) for span, grid in grids if getattr(grid, "order", 1) > 0])
+        return cls(
+            system.size, [(span, grid) for span, grid in grids if getattr(grid, "order", 1) > 0]
+        )
 
     def analyse(self, z: Array) -> Array:
-        return self._transform(z, 0)
+        return self._transform(z, 0) if len(z) > _SMALL_BASIS else self._matrix @ z
 
     def synthesise(self, coefficients: Array) -> Array:
-        return self._transform(coefficients, 1)
+        is_small = len(coefficients) <= _SMALL_BASIS
+        return coefficients @ self._matrix if is_small else self._transform(coefficients, 1)
+
+    @cached_property
+    def _matrix(self) -> Array:
+        return np.column_stack([self._transform(unit, 0) for unit in np.eye(self.size)])
 
     def _transform(self, vector: Array, direction: int) -> Array:
         result = vector.copy()
@@ -85,11 +108,11 @@ def probed_diagonal(term: Term, basis: Basis) -> tuple[Array, bool]:
     def signs(size: int) -> Array:
         return 2.0 * rng.integers(2, size=size) - 1
 
-    row_sums, test = multiply(np.ones(matrix.shape[1])), rng.standard_normal(matrix.shape[1])
+    row_sums, test = multiply(np.ones(basis.size)), rng.standard_normal(basis.size)
     rounding = 1e-12 * np.abs(row_sums).max()
     is_diagonal = bool(np.abs(multiply(test) - row_sums * test).max() <= rounding)
     count = _FEW_PROBES if is_diagonal else PROBES
-    estimate = np.zeros(len(test))
+    estimate = np.zeros(basis.size)
     for _ in range(count):
         estimate += basis.analyse(transpose @ (roots * signs(len(roots)))) ** 2 / count
     estimate[estimate < 1e-29 * estimate.max()] = 0

@@ -26,7 +26,7 @@ class FactoredPreconditioner:
     def __init__(self, system: System, null_space: Array) -> None:
         identity = sparse.eye_array(system.size, format="csr")
         terms = [
-            replace(term, matrix=identity, weights=probed_diagonal(term, Basis())[0])
+            replace(term, matrix=identity, weights=probed_diagonal(term, Basis(system.size))[0])
             if term.is_data
             else term
             for term in system.terms

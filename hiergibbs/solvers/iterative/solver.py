@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Protocol, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 from hiergibbs.errors import ConditioningError, UnsupportedModelError
 from hiergibbs.operators import Convolution, GridPenalty, Identity, SideBySide
 from hiergibbs.operators.blocks import spans
-from hiergibbs.operators.linear_map import LinearMap, dense, stored_entries
+from hiergibbs.operators.linear_map import LinearMap, dense, explicit, stored_entries
 from hiergibbs.solvers.base import MEMORY_LIMIT, Plan, Solver
 from hiergibbs.solvers.iterative.conditional import IterativeConditional
 from hiergibbs.solvers.iterative.diagonal import (
@@ -26,7 +27,8 @@ from hiergibbs.validation import Array
 _TYPICAL_ITERATIONS = 100  # for pricing; measured counts run from 1 to over 1000
 _FEW_ITERATIONS = 40  # below this, a second preconditioner is not worth trying
 _TRIAL_DATA_WEIGHT = 30.0  # the data usually outweigh the prior by more than their traces say
-_SCAN_SOLVES = 60
+_SCAN_SOLVES = 30
+_FEW_ENTRIES = 50_000
 
 
 class Preconditioner(Protocol):
@@ -42,6 +44,8 @@ class IterativeSolver(Solver):
     def __init__(self, system: System) -> None:
         self.system = system
         self.null_space = dense(system.null_space)
+        self.terms = [replace(term, matrix=_quickest_form(term.matrix)) for term in system.terms]
+        self._transposes = [term.matrix.T for term in self.terms]
         self._null_images = np.vstack(
             [
                 term.matrix @ self.null_space
@@ -60,6 +64,8 @@ class IterativeSolver(Solver):
     def for_data(self, system: System) -> Self:
         other = copy.copy(self)
         other.system = system
+        pairs = zip(system.terms, self.terms, strict=True)
+        other.terms = [replace(new, matrix=old.matrix) for new, old in pairs]
         return other
 
     def conditional(
@@ -76,7 +82,7 @@ class IterativeSolver(Solver):
         precisions: Array,
         local: LocalWeights | None,
     ) -> IterativeConditional:
-        terms, precisions = self.system.terms, np.asarray(precisions, float)
+        terms, precisions = self.terms, np.asarray(precisions, float)
         local = local or [None] * len(terms)
         weights = [
             precision * term.weights * (1.0 if extra is None else extra)
@@ -84,6 +90,7 @@ class IterativeSolver(Solver):
         ]
         return IterativeConditional(
             terms,
+            self._transposes,
             spans([len(rows) for rows in weights]),
             np.sqrt(np.concatenate(weights)),
             self.null_space,
@@ -134,6 +141,14 @@ def plan(system: System) -> Plan:
     iteration = _iteration_seconds(system)
     sweep = _TYPICAL_ITERATIONS * iteration
     return Plan(partial(IterativeSolver, system), PROBES * iteration + _SCAN_SOLVES * sweep, sweep)
+
+
+def _quickest_form(matrix: LinearMap) -> LinearMap:
+    """When it is small, one matrix product beats the several array operations of an operator."""
+    entries = stored_entries(matrix)
+    if entries is None or entries > _FEW_ENTRIES:
+        return matrix
+    return dense(matrix) if matrix.shape[0] * matrix.shape[1] <= _FEW_ENTRIES else explicit(matrix)
 
 
 def _is_cheap_to_factorise(system: System) -> bool:
