@@ -7,9 +7,8 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtr, ndtri
 
-from hiergibbs.analysis.comparison import compare
+from hiergibbs.analysis.comparison import compare, with_scales
 from hiergibbs.analysis.observations import checked_model
-from hiergibbs.hyperpriors import HalfCauchy
 from hiergibbs.model import Model
 from hiergibbs.results.container import groups_of, to_container
 from hiergibbs.results.layout import Layout
@@ -57,12 +56,10 @@ def average(
     weights = probabilities[used] / probabilities[used].sum()
     labels = rng.choice(used, size, p=weights)
 
-    estimates, groups = [], {}
+    estimates = []
+    groups: dict[str, xr.Dataset] = {}
     for index in used:
-        scales = table.attrs["scales"][names[index]].items()
-        model = models[names[index]].with_precisions(
-            **{f"{term}_precision": HalfCauchy(scale) for term, scale in scales}
-        )
+        model = with_scales(models[names[index]], table.attrs["scales"][names[index]])
         own = groups_of(sample(model, draws, chains=chains, seed=rng, **options))
         estimates.append(own["estimate"])
         chosen = xr.DataArray(

@@ -74,10 +74,9 @@ def compare(
             attrs |= {"contrasts": footing.contrasts, "scales": {}}
             for name, model in own.items():
                 scales = attrs["scales"][name] = footing.scales(name)
-                integral = Integral(
-                    model, partial(footing.adapt, name), solver=solver, probes=probes, seed=seed
-                )
-                found[name] = _rescaled(integral, model, scales, (1.0, 1.0))
+                adapt, rescaled = partial(footing.adapt, name), with_scales(model, scales)
+                integral = Integral(rescaled, adapt, solver=solver, probes=probes, seed=seed)
+                found[name] = integral.evidence()
                 moved[name] = [
                     _rescaled(integral, model, scales, factors).log_evidence
                     for factors in _TOGETHER + _ALONE
@@ -95,6 +94,13 @@ def compare(
         )
     frame.attrs.update(attrs)
     return frame
+
+
+def with_scales(model: Model, scales: Mapping[str, float]) -> Model:
+    """Return the model with half-Cauchy hyperpriors of these scales, by term."""
+    return model.with_precisions(
+        **{f"{term}_precision": HalfCauchy(s) for term, s in scales.items()}
+    )
 
 
 def _rescaled(

@@ -11,7 +11,7 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from hiergibbs.analysis.leverages import Deletion
-from hiergibbs.analysis.marginal_likelihood import Integral
+from hiergibbs.analysis.marginal_likelihood import exact_marginal
 from hiergibbs.analysis.observations import DataSet, checked_model, data_sets
 from hiergibbs.analysis.panels import Panels
 from hiergibbs.errors import ImproperPosteriorError, UnsupportedModelError
@@ -20,7 +20,6 @@ from hiergibbs.parallel import one_blas_thread
 from hiergibbs.results.layout import Layout
 from hiergibbs.solvers.base import RatioSolver
 from hiergibbs.solvers.marginal import Marginal
-from hiergibbs.solvers.routes import build_on_cheapest
 from hiergibbs.validation import Array
 
 _WIDTH, _NODES = 2.0, 8
@@ -47,23 +46,14 @@ def leave_one_out(model: Model, *, solver: str = "auto") -> xr.Dataset:
         )
     (data,) = data_sets(model)
     with one_blas_thread():
-        levels = build_on_cheapest(
-            model.system,
-            solver,
-            lambda chosen: _pointwise(model, data, chosen),
-            collapse=True,
-            draws=0,
-        )
+        levels = _pointwise(model, data, *exact_marginal(model.system, solver))
     pointwise = np.full(data.y.size, np.nan)
     pointwise[data.seen] = levels
     dataset = Layout([model]).dataset({"elpd_i": (data.dims, pointwise.reshape(data.y.shape))})
     return dataset.assign(elpd=levels.sum(), standard_error=np.sqrt(len(levels) * levels.var()))
 
 
-def _pointwise(model: Model, data: DataSet, solver: object) -> Array:
-    if not isinstance(solver, RatioSolver):
-        raise UnsupportedModelError("it gives no leverages; use with_groups and arviz.loo")
-    marginal = Marginal(solver)
+def _pointwise(model: Model, data: DataSet, solver: RatioSolver, marginal: Marginal) -> Array:
     row_weights = marginal.weights.sum(axis=1)
     rows = np.flatnonzero(row_weights > 1e-12)
     rows = rows[np.argsort(marginal.log_ratio[rows])]
@@ -84,9 +74,9 @@ def _pointwise(model: Model, data: DataSet, solver: object) -> Array:
 
     # Without an influential datum the precisions move off these nodes, so it gets its own fit.
     log_evidence = None
-    for position in np.flatnonzero(~(outermost - total < np.log(_SPILL))):
+    for position in np.flatnonzero(~(outermost - total < np.log(_SPILL))).tolist():
         log_evidence = log_evidence or marginal.log_mass + model.system.log_constant()
-        levels[position] = log_evidence - _log_mass_without(model, data, position, solver.name)
+        levels[position] = log_evidence - _log_evidence_without(model, data, position)
     return levels
 
 
@@ -111,12 +101,11 @@ def _over_noise(log_noise: Array, weights: Array, squares: Array) -> tuple[Array
     return whole, ends
 
 
-def _log_mass_without(model: Model, data: DataSet, position: int, solver: str) -> float:
+def _log_evidence_without(model: Model, data: DataSet, position: int) -> float:
     y = data.y.flatten()
     y[np.flatnonzero(data.seen)[position]] = np.nan
     try:
         reduced = model.with_data(y)
     except ImproperPosteriorError:
         return np.inf  # this datum alone holds a flat direction, so the rest cannot predict it
-    curves = Integral(reduced, need_constant=False)
-    return curves.marginal({}).log_mass + reduced.system.log_constant()
+    return exact_marginal(reduced.system)[1].log_mass + reduced.system.log_constant()

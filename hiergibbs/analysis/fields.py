@@ -14,7 +14,7 @@ from hiergibbs.results.container import groups_of
 from hiergibbs.results.layout import Layout
 from hiergibbs.samplers.base import Block, State
 from hiergibbs.samplers.choice import METHODS, choose_sampler
-from hiergibbs.sampling import Options, run
+from hiergibbs.sampling import Options, run_sampler
 from hiergibbs.solvers.routes import ROUTES
 from hiergibbs.system import Readout, System
 from hiergibbs.validation import Array
@@ -46,7 +46,7 @@ def posterior_signals(
     again = _run_again(posterior, model, sets)
     found = {d.name: again["posterior"][_SIGNAL + d.name].values.reshape(count, -1) for d in sets}
     # The same seed gives the same draws; should another machine not, the new ones must stand.
-    redrawn = {
+    redrawn: dict[str, xr.Dataset] = {
         name: groups[name].assign(
             {
                 key: (old.dims, again[name][key].values)
@@ -65,16 +65,18 @@ def _run_again(posterior: xr.Dataset, model: Model, sets: list[DataSet]) -> dict
     method = attrs["method"] if attrs.get("method") in METHODS else "auto"
     solver = attrs["solver"] if attrs.get("solver") in ROUTES else "auto"
     options = Options(
-        draws=posterior.sizes["draw"],
-        chains=posterior.sizes["chain"],
+        draws=int(posterior["draw"].max()) + 1,
+        chains=int(posterior["chain"].max()) + 1,
         warmup=attrs.get("warmup"),
         seed=int(attrs.get("seed", 0)),
         keep_x="x" in posterior,
         memory_budget=2**62,
     )
-    return groups_of(
-        run(lambda: (_Recorder(model, sets, method, solver), Layout([model])), options)
-    )
+    result = run_sampler(lambda: (_Recorder(model, sets, method, solver), Layout([model])), options)
+    kept = {dim: posterior[dim].values for dim in ("chain", "draw")}  # the user may have thinned it
+    return {
+        name: group.sel(kept) for name, group in groups_of(result).items() if "draw" in group.dims
+    }
 
 
 def _unread(system: System) -> System:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,15 @@ from hiergibbs.model import Model
 from hiergibbs.parallel import one_blas_thread
 from hiergibbs.solvers.base import RatioSolver, Solver
 from hiergibbs.solvers.marginal import Marginal
-from hiergibbs.solvers.routes import build_on_cheapest
+from hiergibbs.solvers.routes import ROUTES, build_on_cheapest
 from hiergibbs.system import System
 from hiergibbs.validation import Array, whole_number
 
 PROBES = 12
+
+_PROBED = ("embedded", "iterative")
+_SOLVES = 40  # for one probe, over the usual range of γ
+_PATIENCE = 120.0  # estimated seconds that an exact answer is worth
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,8 @@ def evidence(
     model
         With Gaussian noise and priors, and proper hyperpriors.
     solver
-        As in `sample`; "auto" takes an exact route wherever one fits.
+        As in `sample`; "auto" takes an exact route unless that is estimated to need over two
+        minutes, and probing less.
     probes, seed
         For the estimates. The standard error falls as 1/√probes.
     """
@@ -105,16 +111,13 @@ class Integral:
             self._sample = ImportanceSample(ModelView(model, lambda s: adapt(s)[0]), solver, rng)
             return
         system, self._log_factor = adapt(model.system)
-        try:
-            self.curves, self._own = build_on_cheapest(
-                system, solver, _exact, collapse=True, draws=0
-            )
-        except UnsupportedModelError:
-            if solver in ("spectral", "cholesky"):
-                raise
-            chosen: Solver = build_on_cheapest(system, solver, lambda built: built, collapse=None)
+        route = _probing_route(system, probes) if solver == "auto" else solver
+        if route in _PROBED:
+            chosen = build_on_cheapest(system, route, lambda built: built, collapse=None)
             self.curves = ProbedCurves(chosen, probes, rng)
             self._own = self.curves.marginal(*(term.precision for term in system.terms))
+        else:
+            self.curves, self._own = exact_marginal(system, route)
 
     def marginal(self, precisions: Mapping[str, Precision]) -> Marginal:
         """Return the posterior of a model's two precisions, with some hyperpriors replaced."""
@@ -194,7 +197,29 @@ def require_proper(precisions: Mapping[str, Any]) -> None:
             )
 
 
-def _exact(solver: Solver) -> tuple[RatioSolver, Marginal]:
-    if not isinstance(solver, RatioSolver):
-        raise UnsupportedModelError("it has no determinant")
-    return solver, Marginal(solver)
+def exact_marginal(system: System, solver: str = "auto") -> tuple[RatioSolver, Marginal]:
+    """Return the cheapest solver with exact f and g, and the posterior of the two precisions."""
+
+    def use(chosen: Solver) -> tuple[RatioSolver, Marginal]:
+        if not isinstance(chosen, RatioSolver):
+            raise UnsupportedModelError("it gives draws, but no determinants or variances")
+        return chosen, Marginal(chosen)
+
+    return build_on_cheapest(system, solver, use, collapse=True, draws=0)
+
+
+def _probing_route(system: System, probes: int) -> str:
+    """Return "auto" for an exact route, unless that is priced as slow, and probing as less so."""
+    seconds = {}
+    for route in ROUTES:
+        try:
+            plan = import_module(f"hiergibbs.solvers.{route}").plan(system)
+        except UnsupportedModelError:
+            continue
+        if route in _PROBED:
+            seconds[route] = plan.setup_seconds + _SOLVES * (probes + 2) * plan.sweep_seconds
+        elif (price := plan.setup_seconds + plan.collapse_seconds) < _PATIENCE:
+            return "auto"
+        else:
+            seconds["auto"] = min(price, seconds.get("auto", price))
+    return min(seconds, key=seconds.__getitem__, default="auto")

@@ -37,7 +37,7 @@ class Panels:
 
     def basis(self, positions: Array) -> Array:
         """Return the polynomials at these positions, a column for each degree."""
-        return legendre.legvander(positions, len(self._nodes) - 1)
+        return np.asarray(legendre.legvander(positions, len(self._nodes) - 1), float)
 
     def __call__(self, points: Array) -> Array:
         """Return a row of values for each point."""

@@ -110,7 +110,7 @@ def predict(
     """
     found, sets = _own_groups(result, model), {d.name: d for d in data_sets(model)}
     data = sets[one_of(data_set or (None if len(sets) > 1 else next(iter(sets))), "data_set", sets)]
-    posterior = found.get("posterior_thinned", found.get("posterior", {}))
+    posterior = found.get("posterior_thinned", found.get("posterior", xr.Dataset()))
     if "x" not in posterior:
         raise ValueError("predict needs the draws of x; sample with keep_x=True")
     operator = as_operator(np.atleast_2d(A) if np.ndim(A) == 1 else A, "A")
@@ -135,14 +135,14 @@ def predict(
 
 def _own_groups(result: Any, model: Model) -> dict[str, xr.Dataset]:
     found = groups_of(result)
-    observed = found.get("observed_data", {})
+    observed = found.get("observed_data", xr.Dataset())
     for name, (_, y) in checked_model(model).observed.items():
         if name not in observed or not np.array_equal(observed[name].values, y, equal_nan=True):
             raise ValueError(
                 f"the result's observed {name} is not the model's; pass the one that was sampled, "
                 "and for a stack of data sets or channels sample one of them by itself"
             )
-    posterior = found.get("posterior", {})
+    posterior = found.get("posterior", xr.Dataset())
     for name in [*(f"{term}_precision" for term in model.system.hyperpriors), *model.parameters]:
         if name not in posterior:
             raise ValueError(f"the result has no draws of {name}; pass the model that was sampled")

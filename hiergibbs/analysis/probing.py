@@ -37,7 +37,7 @@ _MOST_PANELS = 25
 class ProbedCurves:
     """Stands in for a `RatioSolver` in `Marginal`; g lacks log pdet L + log det NᵀHN."""
 
-    sweep_seconds = 0.0  # once built, the curves are free
+    sweep_seconds, has_cheap_curves = 0.0, True  # once built, the curves are free
 
     def __init__(self, solver: Solver, probes: int, rng: np.random.Generator) -> None:
         self.system, self._solver = solver.system, solver
@@ -148,7 +148,7 @@ def _pilot_log_ratio(solver: Solver, rng: np.random.Generator) -> float:
     for _ in range(min(sampler.warmup, 30) + 1):
         state, block = sampler.advance(state, rng, 1)
     noise, prior = (
-        block.variables.get(f"{term.name}_precision", term.precision)
+        np.asarray(block.variables.get(f"{term.name}_precision", term.precision))
         for term in solver.system.terms
     )
     return float(np.min(np.log(prior) - np.log(noise)))

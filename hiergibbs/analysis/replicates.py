@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hiergibbs.analysis.observations import data_sets, signals
+from hiergibbs.analysis.probing import with_target
 from hiergibbs.analysis.simulation import PriorField, draw_hyperparameters
 from hiergibbs.errors import ConditioningError, UnsupportedModelError
 from hiergibbs.model import Model
@@ -65,7 +66,7 @@ class Study:
             entry = int(rng.integers(len(x)))
             for choice, cell in zip(self._fitted, row, strict=True):
                 try:
-                    draws = self._run(self._sampler(choice.with_data(data)), rng)
+                    draws = self._run(self._sampler(choice, data), rng)
                 except ConditioningError:
                     continue
                 for name, score in zip(self.quantities, cell, strict=True):
@@ -102,13 +103,16 @@ class Study:
             for d in self._sets
         }
 
-    def _sampler(self, model: Model) -> Sampler:
+    def _sampler(self, model: Model, data: Mapping[str, Array]) -> Sampler:
         if self._solver is not None:
+            (own,) = self._sets
+            change = own.whiten(np.where(own.seen, data[own.name] - own.y.ravel(), 0.0))
+            system = with_target(model.system, model.system.terms[0].target + change)
             try:
-                return sampler_on(self._solver.for_data(model.system), self._method)
+                return sampler_on(self._solver.for_data(system), self._method)
             except ConditioningError:
                 pass  # another route may be accurate enough for these data
-        return choose_sampler(model, self._method, self._route)
+        return choose_sampler(model.with_data(data), self._method, self._route)
 
     def _run(self, sampler: Sampler, rng: np.random.Generator) -> dict[str, Array]:
         state, size = sampler.start(rng), max(sampler.block_size, 1)
@@ -130,7 +134,9 @@ def _score(
     # A random place within the rank's own cell makes it exactly uniform on [0, 1].
     ranks = ((draws < truth).sum(axis=0) + rng.random(len(truth))) / (len(draws) + 1)
     if name == "x":
-        error = np.linalg.norm(draws.mean(axis=0) - truth) / (np.linalg.norm(truth) or math.nan)
+        error = float(
+            np.linalg.norm(draws.mean(axis=0) - truth) / (np.linalg.norm(truth) or np.nan)
+        )
     else:
         median = np.sort(draws[:, 0])[len(draws) // 2]
         error = abs(

@@ -1,6 +1,8 @@
 """How the answer depends on the hyperpriors."""
 
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,10 @@ import pandas as pd
 from scipy.special import ndtri
 
 from hiergibbs.analysis.choices import models_under, usual_choices
-from hiergibbs.analysis.marginal_likelihood import Integral, all_proper, mixture_weights
+from hiergibbs.analysis.marginal_likelihood import Integral, all_proper, evidence, mixture_weights
 from hiergibbs.analysis.observations import checked_model
 from hiergibbs.analysis.panels import Panels
+from hiergibbs.errors import ConditioningError, ImproperPosteriorError, UnsupportedModelError
 from hiergibbs.hyperpriors import Mixture
 from hiergibbs.model import Model
 from hiergibbs.operators.grids import on_grid
@@ -22,7 +25,7 @@ from hiergibbs.solvers.base import RatioSolver
 from hiergibbs.solvers.marginal import Marginal
 from hiergibbs.validation import Array, real_array
 
-_LEVELS = np.array([0.5, TAIL, 1 - TAIL])
+_LEVELS = 0.5, TAIL, 1 - TAIL
 _WIDTH, _NODES = 3.0, 7  # the moments of x to about 1e-4 standard deviations
 _NEGLIGIBLE = 1e-5
 _STEP = 1e-3
@@ -68,10 +71,20 @@ def compare_hyperpriors(
     models = models_under(model, usual_choices(model) if choices is None else choices)
     if truth is not None:
         truth = on_grid(real_array(truth, "truth"), model.shape, "truth").ravel()
-    rows, reference = [], None
+    rows: list[dict[str, Any]] = []
+    reference, span = None, model.parts["x"].span
     with one_blas_thread():
-        for row, mean, sd in _rows(list(models.values()), solver, seed):
-            mean, sd = mean[model.parts["x"].span], sd[model.parts["x"].span]
+        table = _Table(next(iter(models.values())), solver, seed)
+        for name, choice in models.items():
+            try:
+                row, mean, sd = table.row(choice)
+            except (ConditioningError, ImproperPosteriorError) as error:
+                if reference is None:
+                    raise
+                warnings.warn(f"the row of {name!r} is NaN: {error}", stacklevel=2)
+                rows.append({})
+                continue
+            mean, sd = mean[span], sd[span]
             reference = reference or (mean, np.where(sd > 0, sd, np.inf))
             shift = np.abs(mean - reference[0]) / reference[1]
             row |= {"x_shift": np.sqrt(np.mean(shift**2)), "x_shift_max": shift.max()}
@@ -84,62 +97,59 @@ def compare_hyperpriors(
     return frame
 
 
-def _rows(models: list[Model], solver: str, seed: int | None) -> Iterator[Row]:
-    first = models[0]
-    if first.parameters or not first.system.has_one_ratio:
-        for model in models:
-            row, mean, sd = _sampled(model, solver, seed)
-            row |= {"effective_dof": np.nan, "log_evidence": np.nan}
-            if model.system.is_gaussian and all_proper(model.system.hyperpriors):
-                row["log_evidence"] = float(Integral(model, solver=solver, seed=seed).evidence())
-            yield row, mean, sd
-        return
+class _Table:
+    """Holds the work that the rows share."""
 
-    integral = Integral(first, solver=solver, seed=seed, need_constant=False)
-    curves, moments = integral.curves, None
-    assert curves is not None
-    for model in models:
+    def __init__(self, first: Model, solver: str, seed: int | None) -> None:
+        self._solver, self._seed = solver, seed
+        self._moments: Panels | None = None
+        self._integral = None
+        if first.system.has_one_ratio and not first.parameters:
+            self._integral = Integral(first, solver=solver, seed=seed, need_constant=False)
+
+    def row(self, model: Model) -> Row:
         precisions = {term.name: term.precision for term in model.system.terms}
-        marginal = integral.marginal(precisions)
-        weights, nodes = marginal.weights.sum(axis=1), marginal.log_ratio
+        has_evidence = model.system.is_gaussian and all_proper(precisions)
+        last = {"effective_dof": np.nan, "log_evidence": np.nan}
+        if self._integral is None:
+            row, mean, sd = _sampled(model, self._solver, self._seed)
+            if has_evidence:
+                with suppress(UnsupportedModelError):  # too large for a determinant
+                    last["log_evidence"] = float(
+                        evidence(model, solver=self._solver, seed=self._seed)
+                    )
+            return row | last, mean, sd
+
+        curves, marginal = self._integral.curves, self._integral.marginal(precisions)
+        assert curves is not None
         if isinstance(curves, RatioSolver):
-            moments = moments or _moment_panels(curves, marginal)
-            row, (mean, sd) = _integrated(model, marginal), _mean_and_sd(moments, marginal)
+            self._moments = self._moments or _moment_panels(curves, marginal)
+            row, (mean, sd) = _integrated(model, marginal), _mean_and_sd(self._moments, marginal)
         else:
-            row, mean, sd = _sampled(model, solver, seed)
+            row, mean, sd = _sampled(model, self._solver, self._seed)
         # tr H(H + γL)⁻¹ = n - dg/d log γ.
+        weights, nodes = marginal.weights.sum(axis=1), marginal.log_ratio
         below, above = np.split(curves.curves(np.r_[nodes - _STEP, nodes + _STEP])[1], 2)
-        row["effective_dof"] = first.system.size - np.nansum(weights * (above - below)) / np.sum(
-            2 * _STEP * weights[np.isfinite(above - below)]
-        )
-        proper = all_proper(precisions)
-        row["log_evidence"] = float(integral.evidence(precisions, marginal)) if proper else np.nan
-        yield row, mean, sd
+        known = np.isfinite(above - below)
+        slope = np.average((above - below)[known], weights=weights[known]) / (2 * _STEP)
+        last["effective_dof"] = model.system.size - slope
+        if has_evidence:
+            last["log_evidence"] = float(self._integral.evidence(precisions, marginal))
+        return row | last, mean, sd
 
 
-def _columns(term: str, log_sds: Array) -> dict[str, Any]:
-    median, lower, upper = np.exp(log_sds)
+def _columns(term: str, sds: Array) -> dict[str, Any]:
+    median, lower, upper = sds
     names = f"{term}_precision", f"{term}_sd", f"{term}_sd_lower", f"{term}_sd_upper"
     return dict(zip(names, (median**-2, median, lower, upper), strict=True))
 
 
 def _integrated(model: Model, marginal: Marginal) -> dict[str, Any]:
-    row = {}
-    for term, quantiles in zip(model.system.terms, _log_quantiles(marginal), strict=True):
-        row |= _columns(term.name, -quantiles / 2)
+    row: dict[str, Any] = {}
+    for term, quantiles in zip(model.system.terms, marginal.sd_quantiles(_LEVELS), strict=True):
+        row |= _columns(term.name, quantiles)
     weights = mixture_weights(model.system, marginal)
     return row | {f"{name}_weights": tuple(shares.tolist()) for name, shares in weights.items()}
-
-
-def _log_quantiles(marginal: Marginal) -> Iterator[Array]:
-    """Yield the quantiles of log λ and of log δ, from the top down as standard deviations rise."""
-    weights = marginal.weights
-    heavy = weights > 1e-7 * weights.max()
-    noise = marginal.log_noise_precision
-    for logs in (noise[heavy], (noise + marginal.log_ratio[:, None])[heavy]):
-        order = np.argsort(logs)
-        mass = weights[heavy][order]
-        yield np.interp((1 - _LEVELS) * mass.sum(), mass.cumsum() - mass / 2, logs[order])
 
 
 def _moment_panels(solver: RatioSolver, marginal: Marginal) -> Panels:
@@ -163,19 +173,19 @@ def _mean_and_sd(moments: Panels, marginal: Marginal) -> tuple[Array, Array]:
         variance = variance + (noise_variances[here] @ basis) @ unit_variances
         variance += np.einsum("ij,ij->j", spread, spread)
         pieces.append((share, average @ means))
-    mean = sum(share * piece for share, piece in pieces) / total
+    mean = np.sum([share * piece for share, piece in pieces], axis=0) / total
     variance += sum(share * (piece - mean) ** 2 for share, piece in pieces)
     return mean, np.sqrt(np.maximum(variance / total, 0))
 
 
 def _sampled(model: Model, solver: str, seed: int | None) -> Row:
     groups = groups_of(sample(model, seed=seed, solver=solver, keep_x=False))
-    row = {}
+    row: dict[str, Any] = {}
     for term in model.system.terms:
         name = f"{term.name}_precision"
         unknown = term.name in model.system.hyperpriors
         draws = np.asarray(groups["posterior"][name] if unknown else term.precision)
-        row |= _columns(term.name, np.quantile(-np.log(draws) / 2, _LEVELS))
+        row |= _columns(term.name, np.quantile(draws**-0.5, _LEVELS))
         if isinstance(term.precision, Mixture):
             row[f"{name}_weights"] = tuple(term.precision.posterior_weights(draws).tolist())
     row |= {name: float(groups["posterior"][name].median()) for name in model.parameters}

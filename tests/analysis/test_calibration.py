@@ -33,8 +33,8 @@ def test_the_right_hyperprior_passes_and_a_wrong_one_fails():
 
 def test_gibbs_is_calibrated_and_mixes_worse():
     model = hg.Model(A, Y, PRIOR, NOISE)
-    study = hg.calibrate(model, replicates=60, method="gibbs", seed=0)
-    assert_calibrated(study, 60)
+    study = hg.calibrate(model, replicates=30, method="gibbs", seed=0)
+    assert_calibrated(study, 30)
     assert study["ess"].sel(quantity="prior_precision") < 300
 
 

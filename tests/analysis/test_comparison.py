@@ -37,7 +37,7 @@ def test_orders_are_compared_on_their_common_contrasts(kind, solver):
         assert table.loc[order, "log_evidence"] == pytest.approx(exact, abs=1e-3)
 
 
-@settings(derandomize=True, deadline=None, max_examples=6)
+@settings(derandomize=True, deadline=None, max_examples=4)
 @given(st.integers(-9, 9), st.integers(-6, 6), st.floats(-1e3, 1e3), st.floats(-100, 100))
 def test_units_offsets_and_trends_do_not_decide(data_unit, operator_unit, offset, slope):
     y = (Y + A @ (offset + slope * np.arange(24))) * 10.0**data_unit

@@ -7,6 +7,7 @@ from scipy.sparse.linalg import aslinearoperator
 from scipy.special import logsumexp
 
 import hiergibbs as hg
+from hiergibbs.analysis.marginal_likelihood import _probing_route
 from tests.analysis import reference as ref
 from tests.exact import DensePosterior, assert_posterior, gamma_density
 from tests.hyperpriors.families import NAMES, families
@@ -139,3 +140,22 @@ def test_jeffreys_on_the_noise_needs_spare_data_and_gives_no_evidence():
 def test_local_scales_are_refused_with_the_reason():
     with pytest.raises(hg.UnsupportedModelError, match="needs Gaussian noise and priors"):
         hg.evidence(hg.Model(A, Y, hg.Laplace(16)))
+
+
+def test_a_large_open_image_is_probed_and_a_small_one_is_not():
+    rng, psf = np.random.default_rng(0), np.outer(ref.bell(2, 15), ref.bell(2, 15))
+    for side, route in ((16, "auto"), (256, "embedded")):
+        model = hg.Model(hg.Convolution(psf, (side, side)), rng.normal(size=(side, side)))
+        assert _probing_route(model.system, 12) == route
+
+
+@pytest.mark.parametrize("solver", ["embedded", "iterative"])
+@pytest.mark.parametrize("name", ["PC", "LogUniform", "GammaMixture"])
+def test_families_on_the_routes_without_a_determinant(name, solver):
+    (noise, noise_density), (prior, prior_density) = NOISES[name], PRIORS[name]
+    blur = hg.Convolution(ref.bell(1), 16, boundary="periodic")
+    ring, y = np.roll(np.eye(16), 1, 0) - np.eye(16), np.where(np.arange(16) == 5, np.nan, Y)
+    matrix = ref.blur_matrix(ref.bell(1), 16, "wrap")
+    exact = DensePosterior(matrix, y, ring.T @ ring, noise_density, prior_density)
+    model = hg.Model(blur, y, hg.GMRF(16, precision=prior), hg.GaussianNoise(precision=noise))
+    assert_posterior(hg.sample(model, 300, chains=2, solver=solver, seed=0, cores=1), exact)

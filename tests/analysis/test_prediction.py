@@ -61,6 +61,9 @@ def test_an_open_boundary_is_sampled_again_with_the_same_draws(keep_x):
     result = hg.with_groups(plain, model, seed=0)
     if keep_x:
         np.testing.assert_allclose(result["posterior"]["x"], plain["posterior"]["x"])
+        thinned = hg.with_groups(plain.sel(chain=[2], draw=slice(10, 90, 7)), model)
+        same = result["log_likelihood"]["y"].sel(chain=[2], draw=slice(10, 90, 7))
+        np.testing.assert_allclose(thinned["log_likelihood"]["y"], same)
     wide = blur @ np.eye(blur.shape[1])
     mean, covariance = gaussian(wide, Y + 50, 9 * ref.structure(24, 1), np.eye(16) / 100, wide)
     noisy = result["posterior_predictive"]["y"].values

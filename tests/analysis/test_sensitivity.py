@@ -86,3 +86,12 @@ def test_bad_choices_are_named():
         hg.compare_hyperpriors(MODEL, {"a": {"precision": 1}})
     with pytest.raises(hg.ImproperPosteriorError, match="choice 'a'"):
         hg.compare_hyperpriors(MODEL, {"a": {"prior_precision": hg.Jeffreys()}})
+
+
+def test_a_choice_beyond_double_precision_leaves_the_other_rows():
+    blur = ref.blur_matrix(ref.bell(12, 199), 60)
+    model = hg.Model(blur, blur @ np.sin(np.arange(60) / 9) + np.sin(np.arange(60) ** 2) / 100)
+    choices = {"own": {}, "absurd": {"noise_precision": 1e100, "prior_precision": 1.0}}
+    with pytest.warns(UserWarning, match="the row of 'absurd' is NaN"):
+        table = hg.compare_hyperpriors(model, choices)
+    assert table["log_evidence"].isna().tolist() == [False, True]
