@@ -12,7 +12,12 @@ from hiergibbs.linalg.cost import Cost, band_cost, cheapest, dense_cost, superno
 from hiergibbs.linalg.dissection import Stencil
 from hiergibbs.operators.linear_map import LinearMap, stored_entries
 from hiergibbs.solvers.base import MEMORY_LIMIT, Plan, Solver, block_size
-from hiergibbs.solvers.cholesky.structure import find_grid, predict_stencil, stacked_matrix
+from hiergibbs.solvers.cholesky.structure import (
+    blur_stencils,
+    find_grid,
+    predict_stencil,
+    stacked_matrix,
+)
 from hiergibbs.system import System
 
 if TYPE_CHECKING:
@@ -31,35 +36,13 @@ def plan(system: System) -> Plan:
         )
     entries = [float(count or 0) for count in counts]
     widths = [n / max(t.matrix.shape[0], 1) for n, t in zip(entries, system.terms, strict=True)]
-    products = [n * width for n, width in zip(entries, widths, strict=True)]
-    ordering = None
-    stencil = predict_stencil(system)
-    if stencil and any(3 * r < side for r, side in zip(stencil.reach, stencil.shape, strict=True)):
-        cost = _stencil_cost(stencil, system.size - prod(stencil.shape))
-        if all(stencil.wraps) and len(stencil.shape) > 1:
-            # No datum couples the margin of an open boundary, so it fills in far less.
-            seen = np.clip(len(system.terms[0].target) / system.size, 0.3, 1) ** 0.8
-            cost = Cost(*(seen * part for part in cost))
-    elif (
-        (stencil and not any(_is_sparse(term.matrix) for term in system.terms))
-        or max(widths) > system.size / 2
-        or (stencil and sum(products) > system.size**2)
-    ):
-        cost = dense_cost(system.size)
-    else:
-        # The widest rows alone fill a triangle.
-        check_memory(max(widths) ** 2 / 2, sum(entries), "at least")
-        # Numba is loaded only when the route may be used.
-        from hiergibbs.linalg.ordering import choose_ordering
-
-        ordering = choose_ordering(stacked_matrix(system), find_grid(system))
-        cost = ordering.cost
+    cost, ordering = _factor_cost(system, entries, widths)
     check_memory(cost.entries, sum(entries), "about")
 
     size, stored = system.size, sum(entries)
     gram = sum(
-        min(4e-10 * product, 2e-11 * term.matrix.shape[0] * size**2 + 1e-8 * size**2)
-        for product, term in zip(products, system.terms, strict=True)
+        min(4e-10 * count * width, 2e-11 * term.matrix.shape[0] * size**2 + 1e-8 * size**2)
+        for count, width, term in zip(entries, widths, system.terms, strict=True)
     )
     setup = 3e-4 + 8e-9 * stored + 2e-7 * size + gram + 5e-9 * cost.entries
     build = partial(_build, system, ordering)
@@ -103,6 +86,35 @@ def check_memory(factor_entries: float, matrix_entries: float, qualifier: str) -
             f"{MEMORY_LIMIT / 2**30:.0f} GiB; use solver='embedded' for a convolution, "
             "or else solver='iterative'"
         )
+
+
+def _factor_cost(
+    system: System, entries: list[float], widths: list[float]
+) -> tuple[Cost, "Ordering | None"]:
+    """Price the factor from each term's entries and mean row length; keep any analysis made."""
+    size, stencil = system.size, predict_stencil(system)
+    if stencil and any(3 * r < side for r, side in zip(stencil.reach, stencil.shape, strict=True)):
+        cost = _stencil_cost(stencil, size - prod(stencil.shape))
+        if all(stencil.wraps) and len(stencil.shape) > 1:
+            # No datum couples the margin of an open boundary, so it fills in far less.
+            seen = np.clip(len(system.terms[0].target) / size, 0.3, 1) ** 0.8
+            cost = Cost(*(seen * part for part in cost))
+        return cost, None
+    may_be_thin = any(_is_sparse(term.matrix) for term in system.terms)
+    if max(widths) > size / 2 or (
+        stencil and (not may_be_thin or np.dot(entries, widths) > size**2)
+    ):
+        return dense_cost(size), None
+
+    # Before any matrix is built: a row fills a triangle, and a blur fills its own factor.
+    blurs = [stencil for term in system.terms for stencil in blur_stencils(term.matrix)]
+    least = max([max(widths) ** 2 / 2, *(_stencil_cost(blur, 0).entries for blur in blurs)])
+    check_memory(least, sum(entries), "at least")
+    # Numba is loaded only when the route may be used.
+    from hiergibbs.linalg.ordering import choose_ordering
+
+    ordering = choose_ordering(stacked_matrix(system), find_grid(system))
+    return ordering.cost, ordering
 
 
 def _is_sparse(matrix: LinearMap) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from hiergibbs.linalg.dissection import Grid, Stencil, measure_stencil
-from hiergibbs.operators import Convolution, GridDifferences, Identity, SideBySide
+from hiergibbs.operators import Convolution, GridDifferences, Identity, Kronecker, SideBySide
 from hiergibbs.operators.blocks import Stacked, Zeros
 from hiergibbs.operators.linear_map import LinearMap, explicit
 from hiergibbs.system import System
@@ -59,6 +59,20 @@ def predict_stencil(system: System) -> Stencil | None:
     return _widest([_stencil(term.matrix, shape) for term in system.terms])
 
 
+def blur_stencils(matrix: LinearMap) -> list[Stencil]:
+    """Return the stencil of each blur among the blocks. Its factor bounds that of Q from below."""
+    if isinstance(matrix, Convolution):
+        return [_blur_stencil(matrix)]
+    return [stencil for block in getattr(matrix, "blocks", ()) for stencil in blur_stencils(block)]
+
+
+def _blur_stencil(blur: Convolution) -> Stencil:
+    shape = blur.domain_shape
+    spans = (int(np.ptp(taps)) if len(taps) else 0 for taps in np.nonzero(blur.psf))
+    reach = tuple(min(span, n - 1) for span, n in zip(spans, shape, strict=True))
+    return Stencil(shape, reach, (blur.boundary == "periodic",) * len(shape))
+
+
 def _widest(stencils: list[Stencil | None]) -> Stencil | None:
     known = [stencil for stencil in stencils if stencil is not None]
     if not known or len(known) < len(stencils):
@@ -83,9 +97,13 @@ def _stencil(matrix: LinearMap, shape: Shape) -> Stencil | None:
     if isinstance(matrix, GridDifferences) and matrix.grid_shape == shape:
         return uniform(matrix.order, matrix.boundary == "periodic")
     if isinstance(matrix, Convolution) and matrix.domain_shape == shape:
-        spans = (int(np.ptp(taps)) if len(taps) else 0 for taps in np.nonzero(matrix.psf))
-        reach = tuple(min(span, n - 1) for span, n in zip(spans, shape, strict=True))
-        return Stencil(shape, reach, (matrix.boundary == "periodic",) * len(shape))
+        return _blur_stencil(matrix)
+    if isinstance(matrix, Kronecker) and matrix.domain_shape == shape:
+        lines = [
+            measure_stencil(sparse.csr_array(factor), Grid((n,), np.arange(n)))
+            for factor, n in zip(matrix.factors, shape, strict=True)
+        ]
+        return Stencil(shape, tuple(s.reach[0] for s in lines), tuple(s.wraps[0] for s in lines))
     if isinstance(matrix, sparse.csr_array):
         return measure_stencil(matrix, Grid(shape, np.arange(prod(shape))))
     return None

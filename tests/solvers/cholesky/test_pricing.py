@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
 from hiergibbs.errors import UnsupportedModelError
-from hiergibbs.operators import Convolution, GridDifferences, Identity
+from hiergibbs.operators import Convolution, GridDifferences, Identity, Kronecker, SideBySide
 from hiergibbs.solvers.cholesky import plan
 from tests.solvers.cholesky.systems import make_system
 
@@ -16,9 +16,23 @@ def blurred(shape, taps, boundary="zero"):
     return make_system(A, 1.0, GridDifferences(shape, 1, boundary))
 
 
-@pytest.mark.parametrize(("shape", "taps"), [((4096, 4096), 31), ((128, 128, 128), 5)])
-def test_a_huge_factor_is_refused_without_building_anything(shape, taps):
-    system = blurred(shape, taps)
+def two_fields():
+    blur = Convolution(np.ones((9, 9)), (1024, 1024), "zero")
+    steps = GridDifferences((1024, 1024), 1, "zero")
+    return make_system(SideBySide(blur, blur), 1.0, SideBySide(steps, steps))
+
+
+def separable():
+    line = Convolution(np.ones(9), 1024, "zero").explicit()
+    return make_system(Kronecker(line, line), 1.0, GridDifferences((1024, 1024), 1, "zero"))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [lambda: blurred((4096, 4096), 31), lambda: blurred((128,) * 3, 5), two_fields, separable],
+)
+def test_a_huge_factor_is_refused_without_building_anything(build):
+    system = build()
     tracemalloc.start()
     with pytest.raises(UnsupportedModelError, match=r"entries.*GiB.*solver='iterative'"):
         plan(system)
