@@ -33,7 +33,7 @@ top.plot(discounted, y[discounted], "rx", label="discounted")
 for name in ("Gaussian noise", "Student noise"):
     top.plot(estimates[name]["x_mean"], label=name)
 top.plot(truth, "k:", label="truth")
-top.legend(ncols=2)
+figure.legend(loc="outside upper center", ncols=5)
 bottom.plot(weights, ".")
 bottom.set(xlabel="sample", ylabel="weight")
 figure.savefig("outliers.png", dpi=120)

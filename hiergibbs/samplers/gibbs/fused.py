@@ -45,7 +45,9 @@ class FusedSampler:
 
     method = "gibbs"
 
-    def __init__(self, solver: CholeskySolver, stepwise: GibbsSampler, ceilings: Array) -> None:
+    def __init__(self, stepwise: GibbsSampler, ceilings: Array) -> None:
+        solver = stepwise.solver
+        assert isinstance(solver, CholeskySolver)
         self.solver, self.stepwise, self.solver_name = solver, stepwise, solver.name
         self.block_size, self.warmup = stepwise.block_size, stepwise.warmup
         system = solver.system

@@ -26,17 +26,22 @@ _TUNING_RATE = 0.002  # for each sweep of tuning that is left
 _LARGEST_MAGNIFICATION = 1e14
 
 
+def check_size(system: System) -> None:
+    """Refuse a nonnegative system that is too large, which needs no solver to be built."""
+    size = 0 if system.nonnegative is None else max(system.nonnegative.shape)
+    if size > LARGEST_SIZE:
+        raise UnsupportedModelError(
+            f"nonnegative=True factorises a dense matrix for every draw and takes at most "
+            f"{LARGEST_SIZE} unknowns; got {size}. Use a coarser grid or drop the constraint"
+        )
+
+
 class Bounce:
     """Move z within the cone, at the current precisions and local weights."""
 
     def __init__(self, system: System) -> None:
         assert system.nonnegative is not None
-        size = max(system.size, system.nonnegative.shape[0])
-        if size > LARGEST_SIZE:
-            raise UnsupportedModelError(
-                f"nonnegative=True factorises a dense matrix for every draw and takes at most "
-                f"{LARGEST_SIZE} unknowns; got {size}. Use a coarser grid or drop the constraint"
-            )
+        check_size(system)
         self.system = system
         walls = dense(system.nonnegative)
         self.walls = walls[walls.any(axis=1)]
@@ -52,7 +57,7 @@ class Bounce:
             for term in system.terms
         ]
         self._plain = [self._normal_equations(k, 1.0) for k in range(len(system.terms))]
-        self.sweep_seconds = 2e-4 + 1e-8 * size**2 + 3e-11 * size**3
+        self.sweep_seconds = 1e-8 * system.size**2 + 3e-11 * system.size**3
 
     def _normal_equations(self, k: int, local: Array | float) -> tuple[Array, Array]:
         term, matrix = self.system.terms[k], self._matrices[k]

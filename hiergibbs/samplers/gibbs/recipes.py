@@ -16,6 +16,8 @@ from hiergibbs.solvers.base import RatioSolver, Solver, block_size
 # Cheap sweeps of a non-Gaussian system are repeated within a draw, up to this time and count.
 _DRAW_SECONDS = 0.02
 _MOST_REPEATS = 10
+_FEW_REPEATS = 4  # without local scales
+_STEP_SECONDS = 1e-4  # the overhead of a step in Python
 # Its warm-up takes about this long for each chain, within these counts of sweeps.
 _TUNING_SECONDS = 10.0
 _TUNING_SWEEPS = 100, 500
@@ -44,24 +46,28 @@ def gibbs_sampler(solver: Solver) -> Sampler:
         steps[0] = CollapsedMove(solver, bounds)
         seconds *= 2
 
+    fuses = False
+    if solver.name == "cholesky" and (system.is_gaussian or seconds < _SLOWEST_FUSED_SECONDS):
+        # Imported here, so that the other routes do not load this route's kernels.
+        from hiergibbs.samplers.gibbs import fused
+
+        fuses = fused.can_fuse(system)
+    seconds += 0 if fuses else _STEP_SECONDS * len(steps)
+
     if system.is_gaussian:
         repeats, tuning, warmup = 1, 0, 50 if joint else 250
     else:
-        repeats = min(max(int(_DRAW_SECONDS / seconds), 1), _MOST_REPEATS)
+        mixes = any(term.mixing is not None for term in system.terms)
+        repeats = min(
+            max(int(_DRAW_SECONDS / seconds), 1), _MOST_REPEATS if mixes else _FEW_REPEATS
+        )
         tuning = min(max(int(_TUNING_SECONDS / seconds), _TUNING_SWEEPS[0]), _TUNING_SWEEPS[1])
         warmup = math.ceil(tuning / repeats)
     settling = plain if factorises and heavy_tailed(system) else []
     start = Start(solver, _dispersed(solver, factorises), tuning, settling, enter)
     size = block_size(repeats * seconds, system.size)
     stepwise = GibbsSampler(solver, steps, start, size, warmup, repeats)
-
-    if solver.name == "cholesky" and (system.is_gaussian or seconds < _SLOWEST_FUSED_SECONDS):
-        # Imported here, so that the other routes do not load this route's kernels.
-        from hiergibbs.samplers.gibbs.fused import CholeskySolver, FusedSampler, can_fuse
-
-        if isinstance(solver, CholeskySolver) and can_fuse(system):
-            return FusedSampler(solver, stepwise, bounds)
-    return stepwise
+    return fused.FusedSampler(stepwise, bounds) if fuses else stepwise
 
 
 def _dispersed(solver: Solver, factorises: bool) -> Dispersed:

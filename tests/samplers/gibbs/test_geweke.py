@@ -22,6 +22,7 @@ def _skip_the_scan(monkeypatch):
     """Every new y needs a new sampler, whose start is never used."""
     monkeypatch.setattr(recipes, "_dispersed", lambda *_: None)
     monkeypatch.setattr(recipes, "_MOST_REPEATS", 2)
+    monkeypatch.setattr(recipes, "_FEW_REPEATS", 2)
 
 
 def run_geweke(family=hg.GMRF, df=None, nonnegative=False, build=sound):

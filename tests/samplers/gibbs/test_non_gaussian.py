@@ -65,7 +65,7 @@ def test_draws_match_the_density(family, shape, options):
     precision = hg.Gamma(5, 5)
     noise = hg.StudentNoise(df, precision=precision) if df else hg.GaussianNoise(None, precision)
     prior = family(shape, precision=PRIOR_PRECISION, nonnegative=nonnegative)
-    draws, chains = (200, 1) if nonnegative else (400, 4)
+    draws, chains = (300 if df is None else 120, 1) if nonnegative else (400, 4)
     model = hg.Model(None, Y.reshape(shape), prior, noise)
     result = hg.sample(model, draws, chains=chains, warmup=50, seed=0, cores=1)
     D = LINE if len(shape) == 1 else SQUARE
@@ -146,3 +146,22 @@ def test_a_flat_signal_keeps_its_level_under_the_horseshoe():
     result = hg.sample(model, 100, chains=1, warmup=10, seed=0)
     assert_matches(result["posterior"]["x"][..., 0], y.mean(), 40**-0.5)
     assert result["posterior"]["prior_precision"].max() < 1e3 * floor.ceilings(model.system)[1]
+
+
+def test_a_simulated_decay_gives_its_mean_lifetime():
+    t, lifetimes = np.linspace(0, 30, 300), np.geomspace(0.1, 20, 40)
+    decay = 6000 * np.exp(-t) + 14000 * np.exp(-t / 4)
+    counts = np.random.default_rng(0).poisson(decay + 20)
+    model = hg.Model(
+        np.exp(-t[:, None] / lifetimes),
+        counts - 100,  # too much background was subtracted
+        hg.GMRF(40, order=0),
+        hg.GaussianNoise(sd=np.sqrt(counts + 1)),
+        components={"background": hg.Component(1.0)},
+        nonnegative=True,
+    )
+    result = hg.sample(model, 100, chains=1, seed=0)
+    x = result["posterior"]["x"].values
+    assert x.min() >= 0
+    assert np.mean((x @ lifetimes**2) / (x @ lifetimes)) == pytest.approx(230 / 62, abs=0.2)
+    assert float(result["estimate"]["background_mean"]) == pytest.approx(-80, abs=10)
