@@ -7,7 +7,7 @@ The move is interweaved with the plain sweep after Agapiou, Bardsley, Papaspilio
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
@@ -18,7 +18,6 @@ from hiergibbs.hyperpriors.slice import slice_step
 from hiergibbs.samplers.base import State, Step
 from hiergibbs.solvers.base import SCAN_STEP, Solver
 from hiergibbs.solvers.iterative import IterativeSolver
-from hiergibbs.system import System
 from hiergibbs.validation import Array
 
 _MOST_STEPS = 25  # of the scan, in each direction
@@ -85,8 +84,9 @@ def scanned_precisions(solver: Solver) -> Array:
     """Return precisions near the highest mode of their marginal, without a determinant.
 
     The scan multiplies the unknown prior precisions (or else the data's) by eᵗ. The slope of
-    log det Q in t is n times their share of the energy of a centred draw, and is integrated.
+    log det Q in t is the sum of their leverages, which is estimated and integrated.
     """
+    assert isinstance(solver, IterativeSolver)
     system = solver.system
     is_prior = np.array([not term.is_data for term in system.terms])
     unknown = np.array([term.name in system.hyperpriors for term in system.terms])
@@ -127,9 +127,10 @@ def _log_centre(precision: float | Hyperprior) -> float:
 class _Scan:
     """The marginal density along θ = base · exp(t · moved + s), where s is 0 unless `scalable`."""
 
-    def __init__(self, solver: Solver, base: Array, moved: np.ndarray, scalable: bool) -> None:
+    def __init__(
+        self, solver: IterativeSolver, base: Array, moved: np.ndarray, scalable: bool
+    ) -> None:
         self._solver, self._base, self._moved, self._scalable = solver, base, moved, scalable
-        self._centred = solver.for_data(_without_targets(solver.system))
         self._freedom = max(sum(t.rank for t in solver.system.terms) - solver.system.size, 1)
         self._points: dict[float, tuple[float, float]] = {}
 
@@ -142,10 +143,8 @@ class _Scan:
         if self._scalable and self._points:
             nearest = min(self._points, key=lambda other: abs(other - t))
             scale = self._freedom / self._points[nearest][0]
-        mean = self._solver.conditional(scale * precisions).mean()
-        draw = self._centred.conditional(scale * precisions).draw(np.random.default_rng(0))
-        shares = precisions * [term.energy(draw) for term in self._centred.system.terms]
-        shares *= system.size / shares.sum()
+        conditional = self._solver.conditional(scale * precisions)
+        mean, shares = conditional.mean(), conditional.leverages(np.random.default_rng(0))
         misfit = precisions @ [term.energy(mean) for term in system.terms]
         self._points[t] = max(float(misfit), 1e-30), shares[self._moved].sum()
         return float(shares[[term.is_data for term in system.terms]].sum())
@@ -174,8 +173,3 @@ class _Scan:
                 density += term.precision.log_density(inside) - 1e9 * np.abs(log - inside)
                 log[...] = inside
         return density.max(axis=1), np.exp(logs[:, np.arange(len(t)), density.argmax(axis=1)].T)
-
-
-def _without_targets(system: System) -> System:
-    zeroed = (replace(t, target=np.broadcast_to(0.0, t.target.shape)) for t in system.terms)
-    return replace(system, terms=tuple(zeroed))

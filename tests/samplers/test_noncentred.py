@@ -7,7 +7,13 @@ from scipy.sparse.linalg import aslinearoperator
 import hiergibbs as hg
 from hiergibbs.samplers.noncentred import noncentred_steps, scanned_precisions
 from hiergibbs.solvers.iterative import plan
-from tests.exact import DensePosterior, assert_matches, assert_posterior, gamma_density
+from tests.exact import (
+    DensePosterior,
+    assert_matches,
+    assert_posterior,
+    gamma_density,
+    half_cauchy_density,
+)
 
 SIZE = 24
 SMOOTHING = pylops.Smoothing1D(5, SIZE)
@@ -32,6 +38,12 @@ def gamma_model(A, y, order=1, noise=(1, 1e-2), prior=(1, 1e-2)):
         A, y, hg.GMRF(size, order, precision=given[1]), hg.GaussianNoise(precision=given[0])
     )
     return model, DensePosterior(A @ np.eye(size), y, differences(order, size), *densities)
+
+
+def assert_scan_lands(model, exact):
+    found = np.log(scanned_precisions(plan(model.system).build()))
+    mean, sd = np.transpose([exact.log_noise_precision, exact.log_prior_precision])
+    assert (np.abs(found - mean) <= 4 * sd + 1e-9).all()
 
 
 @pytest.mark.parametrize("order", [1, 2])
@@ -77,9 +89,7 @@ def test_the_scan_lands_in_the_posterior(noise, prior, units):
     A = aslinearoperator(pylops.Smoothing1D(5, 80).todense())
     noise, prior = (p if isinstance(p, tuple) else p / units**2 for p in (noise, prior))
     model, exact = gamma_model(A, units * line(A, 80), noise=noise, prior=prior)
-    found = np.log(scanned_precisions(plan(model.system).build()))
-    mean, sd = np.transpose([exact.log_noise_precision, exact.log_prior_precision])
-    assert (np.abs(found - mean) <= 4 * sd + 1e-9).all()
+    assert_scan_lands(model, exact)
 
 
 def test_the_scan_prefers_the_season_to_calling_it_noise():
@@ -94,3 +104,13 @@ def test_the_scan_respects_a_bounded_hyperprior():
     prior = hg.GMRF(SIZE, precision=hg.LogUniform(1e8, 1e9))
     solver = plan(hg.Model(SMOOTHING, line(SMOOTHING), prior).system).build()
     assert 1e8 <= scanned_precisions(solver)[1] <= 1e9
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("kind", ["no noise", "no signal"])
+def test_the_scan_does_not_run_along_a_plateau(kind, seed):
+    white = np.random.default_rng(seed).standard_normal(60)
+    A, y = np.eye(120)[::2], white.cumsum().cumsum() if kind == "no noise" else white
+    model = hg.Model(aslinearoperator(A), y, hg.GMRF(120))
+    densities = (half_cauchy_density(model.scales[name]) for name in ("noise", "prior"))
+    assert_scan_lands(model, DensePosterior(A, y, differences(1, 120), *densities))

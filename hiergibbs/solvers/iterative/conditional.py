@@ -48,6 +48,26 @@ class IterativeConditional:
     def log_determinant(self) -> float:
         raise UnsupportedModelError("solver='iterative' has no log-determinant")
 
+    def leverages(self, rng: np.random.Generator) -> Array:
+        """Estimate each term's tr(Q⁻¹ θ BᵀWB), the number of directions that it determines.
+
+        The data's sum comes from how noise splits into a fitted and an unfitted part. That is
+        exact where the data fix everything they see, and where they fix only the flat directions.
+        """
+        noise = rng.standard_normal(len(self.scales)) * (self.scales > 0)
+        size, flat = self.null_space.shape
+        self._remove_flat(noise, np.zeros(size), 1)
+        fit = self._forward(self.minimise(noise)[0])
+        rows = len(self.null_images)
+        fitted, unfitted = np.sum(fit[:rows] ** 2), np.sum((noise - fit)[:rows] ** 2)
+        free = np.count_nonzero(self.scales[:rows]) - flat
+        of_data = min(flat + (free and free * fitted / (fitted + unfitted)), size)
+        is_data = np.array([term.is_data for term in self.terms])
+        shares = np.array([fit[span] @ fit[span] for span in self.spans]) + np.finfo(float).tiny
+        for group, total in ((is_data, of_data), (~is_data, size - of_data)):
+            shares[group] = total * (shares[group] / shares[group].sum())
+        return shares
+
     def minimise(self, target: Array) -> tuple[Array, int]:
         """Return the minimiser of ‖Gz - target‖, and the number of iterations that it took."""
         z, residual = np.zeros(len(self.null_space)), target.copy()
