@@ -37,6 +37,7 @@ class EmbeddedSampler:
     def __init__(self, solver: Solver) -> None:
         assert isinstance(solver, EmbeddedSolver)
         self.solver, system = solver, solver.system
+        self._completer = solver.completer
         self.block_size = block_size(solver.sweep_seconds, system.size)
         self._hyperpriors = {
             k: term.precision
@@ -77,10 +78,10 @@ class EmbeddedSampler:
         return {"log_precisions": point}, Block(x, variables, {"iterations": iterations})
 
     def _sweep(self, point: Array, rng: np.random.Generator) -> tuple[Array, Array, int]:
-        solver, data = self.solver, self.solver.system.terms[0]
-        completion = solver.completer.complete(*_noise_and_log_ratio(point), rng)
+        data = self.solver.system.terms[0]
+        completion = self._completer.complete(*_noise_and_log_ratio(point), rng)
         if self._hyperpriors:
-            log_density = partial(self._log_density, solver.completer.curves(completion))
+            log_density = partial(self._log_density, self._completer.curves(completion))
             # Plateaus run along the axes. On a narrow peak these long steps leave the point alone.
             for k in self._hyperpriors:
                 spacing = math.exp(rng.uniform(*_COARSE_SPACINGS)) * np.eye(2)[k]
@@ -89,7 +90,7 @@ class EmbeddedSampler:
                 point = lattice_move(
                     log_density, point, rng.uniform(0.5, 1.5) * spacing, self._reversal, rng
                 )
-        z = solver.field(completion, *_noise_and_log_ratio(point), rng)
+        z = self.solver.field(completion, *_noise_and_log_ratio(point), rng)
         if self._refits_noise:
             noise = self._hyperpriors[0].update(math.exp(point[0]), data.rank, data.energy(z), rng)
             point = np.array([math.log(noise), point[1]])
@@ -118,7 +119,7 @@ class EmbeddedSampler:
 
     def _principal_spacings(self, point: Array, rng: np.random.Generator) -> Array:
         """Return steps along which log λ and log δ are uncorrelated given typical complete data."""
-        completer, system = self.solver.completer, self.solver.system
+        completer, system = self._completer, self.solver.system
         data, prior = system.terms
         completed = replace(data, rank=system.size + completer.embedding.noisy_count)
         curves = completer.curves(completer.complete(*_noise_and_log_ratio(point), rng))
@@ -145,6 +146,8 @@ class EmbeddedSampler:
             self._spread[unknown] = np.minimum(_OVERDISPERSION * sd, 1)
             if settled and length > _PILOT_LENGTHS[0]:
                 break
+        log_ratio = _noise_and_log_ratio(self._centre)[1]
+        self._completer = self._completer.anchored(log_ratio, self._completer.start)
 
 
 def _noise_and_log_ratio(point: Array) -> tuple[float, float]:

@@ -25,7 +25,7 @@ from hiergibbs.validation import Array
 TOLERANCE = 0.01
 MOST_ITERATIONS = 5000
 _ROUNDS = 6  # of iterations, each checked against the true residual in double precision
-_ITERATIONS_SHARE = 0.8  # of the tolerance; the rest is left for rounding
+_ITERATIONS_SHARE = 0.55  # of the tolerance; the rest is left for rounding
 _ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 0.5, 60
 _CACHED_POINTS = 2**23  # preconditioners are kept for as many grids as hold these points
 

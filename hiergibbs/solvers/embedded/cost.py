@@ -6,8 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hiergibbs.operators.linear_map import is_constant
+from hiergibbs.solvers.embedded.slabs import WIDEST_SLAB
 from hiergibbs.solvers.embedded.structure import Structure
 from hiergibbs.system import System
+
+_ITERATIONS = 2, 4, 9, 16  # with nothing missing, by the number of slabs
 
 
 class Cost(NamedTuple):
@@ -18,20 +21,31 @@ class Cost(NamedTuple):
 
 
 def estimate_cost(system: System, structure: Structure) -> Cost:
-    """Price the route for typical noise; very little noise takes more iterations."""
-    weights, points = system.terms[0].weights, math.prod(structure.shape)
-    evenness = 1.0 if is_constant(weights) else float(weights.mean() / weights.max())
-    information = evenness * len(weights) / points
-    widths = [n - inside for n, inside in zip(structure.shape, structure.frame_shape, strict=True)]
-    slab_entries = sum(points / n * w**2 / 4 for n, w in zip(structure.shape, widths, strict=True))
+    """Price the route for noise of about 1% of the signal; less noise takes more iterations."""
+    data, points = system.terms[0], math.prod(structure.shape)
+    missing = 1 - data.rank / len(data.weights)
+    # The log of the largest weight over the mean of those that are not zero.
+    unevenness = 0.0
+    if not is_constant(data.weights):
+        unevenness = max(math.log(data.weights.max() * data.rank / data.weights.sum()), 0.0)
+    widths = np.subtract(structure.shape, structure.frame_shape)
+    has_holes = missing > 0 or unevenness > 1e-9 or widths.max() > WIDEST_SLAB
+    widths[widths > WIDEST_SLAB] = 0
     slabs = int(np.count_nonzero(widths))
+    slab_entries = float((points / 4 * widths**2 / structure.shape).sum())
 
-    iterations = 3 + 3 * slabs + (0 if evenness == 1 else 4 + 12 * (1 - evenness))
-    iteration = 1e-4 + 5e-5 * slabs + points * (5.5e-9 if evenness == 1 else 9e-9)
-    sweep = 8e-4 + 4e-8 * points + iterations * iteration
+    is_blurred = max(structure.taps) > 1
+    iterations: float = _ITERATIONS[slabs]
+    per_point = 11e-9 if len(structure.shape) == 3 else 6.5e-9
+    if has_holes:
+        iterations += 3 + (30 * missing + 9 * unevenness if is_blurred else 5 * missing)
+        per_point += 4e-9
+    iteration = 6e-5 + 3e-5 * slabs + per_point * points + 3e-10 * slab_entries
+    sweep = 6e-4 + 4e-8 * points + iterations * iteration
+    sweeps = max(1.1, (points / data.rank) ** 0.8) * (1 + (0.3 if is_blurred else 1) * unevenness)
     return Cost(
         sweep,
-        max(1.1, 0.9 / information),
-        0.05 + 15 * sweep + 2e-7 * slab_entries,
-        points * (330 if evenness == 1 else 480) + 16 * slab_entries,
+        sweeps,
+        0.02 + 6 * sweep + 2e-7 * slab_entries,
+        points * (480 if has_holes else 330) + 16 * slab_entries,
     )

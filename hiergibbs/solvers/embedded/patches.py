@@ -1,4 +1,4 @@
-"""Exact solves on small holes, which with little noise are too ill-conditioned for anything less."""
+"""Exact solves on small holes, which are ill-conditioned when there is little noise."""
 
 import numpy as np
 from scipy import fft, ndimage
