@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from hiergibbs.analysis.sequential import common_error_bar, marginal_of, sd_quantiles
+from hiergibbs.analysis.marginal_likelihood import exact_marginal
+from hiergibbs.analysis.sequential import common_error_bar
 from hiergibbs.conjugate import MultivariateNormal
 from hiergibbs.conjugate.family import positive, vector
 from hiergibbs.errors import ConditioningError, ImproperPosteriorError, UnsupportedModelError
@@ -157,7 +158,7 @@ def _model_root(model: Model) -> tuple[Array, float]:
             raise UnsupportedModelError(
                 "with more than two precisions, fix them first with model.with_precisions(...)"
             )
-        precisions = [sd[0] ** -2 for sd in sd_quantiles(marginal_of(system), [0.5]).values()]
+        precisions = list(exact_marginal(system)[1].sd_quantiles([0.5])[:, 0] ** -2)
     matrix = np.zeros((system.size, system.size))
     for precision, term in zip(precisions, system.terms, strict=True):
         entries = dense(term.matrix) if stored_entries(term.matrix) is None else term.matrix

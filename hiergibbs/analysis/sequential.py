@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 from scipy import linalg, sparse
 
+from hiergibbs.analysis.marginal_likelihood import exact_marginal
 from hiergibbs.analysis.observations import checked_model
 from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.estimation import estimate
@@ -20,9 +21,6 @@ from hiergibbs.operators import Convolution
 from hiergibbs.operators.blocks import Stacked
 from hiergibbs.operators.inputs import as_operator
 from hiergibbs.operators.linear_map import LinearMap, dense, stored_entries
-from hiergibbs.solvers.base import RatioSolver, Solver
-from hiergibbs.solvers.marginal import Marginal
-from hiergibbs.solvers.routes import build_on_cheapest
 from hiergibbs.system import System
 from hiergibbs.validation import Array, real_array
 
@@ -173,10 +171,11 @@ class Sequential:
         return model.replace(system=system)
 
     def _fit(self, model: Model) -> None:
-        marginal = marginal_of(model.system)
+        _, marginal = exact_marginal(model.system)
         log_evidence = marginal.log_mass + model.system.log_constant()
         row: dict[str, float] = {"data": model.system.terms[0].rank}
-        for name, ends in sd_quantiles(marginal, [0.5, 0.025, 0.975]).items():
+        quantiles = marginal.sd_quantiles([0.5, 0.025, 0.975])
+        for name, ends in zip(("noise", "prior"), quantiles, strict=True):
             row |= zip([f"{name}_sd", f"{name}_sd_lower", f"{name}_sd_upper"], ends, strict=True)
         row["log_predictive"] = log_evidence - self._log_evidence
         self._current, self._log_evidence, self._rows = model, log_evidence, (*self._rows, row)
@@ -197,29 +196,6 @@ class _Appended(Stacked):
 
 def _shifted_constant(system: System, shift: float) -> float:
     return system.log_constant() + shift
-
-
-def marginal_of(system: System) -> Marginal:
-    """Return the posterior of the two precisions, from the cheapest route that is exact."""
-
-    def use(solver: Solver) -> Marginal:
-        if not isinstance(solver, RatioSolver):
-            raise UnsupportedModelError("it gives draws but no marginal likelihood")
-        return Marginal(solver)
-
-    return build_on_cheapest(system, "auto", use, collapse=True, draws=0)
-
-
-def sd_quantiles(marginal: Marginal, levels: list[float]) -> dict[str, Array]:
-    """Return quantiles of the noise's and the prior's standard deviation."""
-    noise = marginal.log_noise_precision
-    result = {}
-    for name, log_precision in (("noise", noise), ("prior", noise + marginal.log_ratio[:, None])):
-        order = np.argsort(-log_precision, axis=None)
-        weights = marginal.weights.ravel()[order]
-        below = np.cumsum(weights) - weights / 2
-        result[name] = np.exp(-np.interp(levels, below, log_precision.ravel()[order]) / 2)
-    return result
 
 
 def common_error_bar(model: Model, name: str) -> float:
