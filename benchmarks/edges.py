@@ -51,13 +51,13 @@ PRIORS = {
     "nonnegative": partial(hg.GMRF, order=0, nonnegative=True),
     "smooth": partial(hg.GMRF, boundary="free"),
 }
-# The prior, the truth, the PSF, draws for each of our four chains, and NumPyro's settings: the
-# best found among centred or not, and a dense or diagonal mass matrix.
+# The prior, the truth, the PSF, draws for each of our four chains, and for NumPyro whether x is
+# centred, whether the mass matrix is dense, and the draws of its one chain.
 CASES = {
     "laplace128": ("laplace", steps(), LINE_PSF, 1000, (False, False, 2000)),
     "horseshoe128": ("horseshoe", steps(), LINE_PSF, 1000, (False, False, 2000)),
-    "laplace24x24": ("laplace", phantom(24), IMAGE_PSF, 150, (True, False, 1000)),
-    "horseshoe24x24": ("horseshoe", phantom(24), IMAGE_PSF, 150, (True, False, 300)),
+    "laplace24x24": ("laplace", phantom(24), IMAGE_PSF, 150, (True, False, 500)),
+    "horseshoe24x24": ("horseshoe", phantom(24), IMAGE_PSF, 150, (True, False, 150)),
     "nonnegative100": ("nonnegative", peaks(), LINE_PSF, 250, (True, False, 2000)),
 }
 
@@ -90,7 +90,7 @@ def compare(name: str) -> list[dict[str, Any]]:
     nuts |= {"centred": centred, "dense_mass": dense_mass, "draws": peer_draws}
     peers = [("NumPyro NUTS", "peers", "numpyro_nuts", nuts)]
     if prior == "laplace":
-        peers += [("CUQIpy UGLA (approximate)", "cuqi", "cuqi_ugla", {"draws": 400})]
+        peers += [("CUQIpy UGLA (approximate)", "cuqi", "cuqi_ugla", {"draws": 300})]
     for label, environment, function, options in peers:
         try:
             found = run_in(environment, f"benchmarks.peers.edges:{function}", **problem, **options)

@@ -72,9 +72,11 @@ def is_scalable(system: System) -> bool:
 
 
 def moving_terms(system: System) -> np.ndarray:
-    """Return the terms whose precisions need a factorisation to move."""
+    """Return the terms whose precisions take steps; with a common scale free, one of two does."""
     unknown = [k for k, term in enumerate(system.terms) if term.name in system.hyperpriors]
-    return np.array(unknown[1:] if is_scalable(system) else unknown, dtype=np.int64)
+    return np.array(
+        unknown[1:] if is_scalable(system) and len(unknown) < 3 else unknown, dtype=np.int64
+    )
 
 
 def collapsed_moves(system: System) -> np.ndarray:

@@ -7,7 +7,6 @@ a Gibbs sweep over (v, z), exact for any p. Warm-up sets p so that each wall is 
 """
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import lapack
 
 from hiergibbs.errors import ConditioningError, UnsupportedModelError
@@ -63,7 +62,7 @@ class Bounce:
         term, matrix = self.system.terms[k], self._matrices[k]
         weights = term.weights * local
         product = gram(matrix, weights)
-        square = product.toarray() if sparse.issparse(product) else product
+        square = dense(product)
         return square, matrix.T @ (weights * term.target)
 
     def _gaussian(self, state: State) -> tuple[Array, Array]:
@@ -103,7 +102,7 @@ class Bounce:
         if accepted:
             state["z"] = end
         if state["tuning"] > 0:
-            rate = min(1.0, _TUNING_RATE * state["tuning"])
+            rate = min(1.0, _TUNING_RATE * int(state["tuning"]))
             tuned = tethers * ((counts + 1) / _BOUNCES_PER_WALL) ** rate
             state["tethers"] = np.maximum(tuned, 1e-8 / covariance.diagonal())
         return {"bounces": counts.sum(), "bounce_acceptance": float(accepted)}

@@ -4,12 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hiergibbs.errors import ImproperPosteriorError
 from hiergibbs.hyperpriors.base import Hyperprior
 from hiergibbs.samplers.base import State
 from hiergibbs.samplers.gibbs.floor import within_floor
 from hiergibbs.solvers.base import Solver
 from hiergibbs.system import System, Term
 from hiergibbs.validation import Array
+
+# Noise this far below the data, in variance, is far below their rounding error too.
+_RUNAWAY = 1e50
 
 
 def local_weights(system: System, state: State) -> list[Array | None]:
@@ -45,12 +49,15 @@ class DrawField:
         return {}
 
 
-@dataclass(frozen=True)
 class DrawScales:
     """Given z, move each term's local weights and then its precision."""
 
-    system: System
-    ceilings: Array
+    def __init__(self, system: System, ceilings: Array) -> None:
+        self.system, self.ceilings = system, ceilings
+        self._mean_squares = [
+            0.0 if system.is_gaussian else term.weights @ np.square(term.target) / term.rank
+            for term in system.terms
+        ]
 
     def __call__(self, state: State, rng: np.random.Generator) -> dict[str, float]:
         precisions = state["precisions"].copy()
@@ -68,6 +75,12 @@ class DrawScales:
                 proposal = precisions.copy()
                 energy = weighted_sum(squares, weights[k])
                 proposal[k] = term.precision.update(precisions[k], term.rank, energy, rng)
+                if proposal[k] * self._mean_squares[k] > _RUNAWAY:
+                    raise ImproperPosteriorError(
+                        f"{term.name}_sd runs to zero, because x can match most of the data "
+                        "exactly, as with noise-free data or many equal values; the posterior is "
+                        f"then improper. Fix {term.name}_precision or give it a bounded hyperprior"
+                    )
                 if within_floor(proposal, largest_weights(weights), self.ceilings):
                     precisions = proposal
         state["precisions"] = precisions

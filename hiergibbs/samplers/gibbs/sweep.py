@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -26,7 +25,7 @@ class GibbsSampler:
     block_size: int
     warmup: int
     repeats: int = 1
-    method: ClassVar[str] = "gibbs"
+    method: str = "gibbs"
 
     def __post_init__(self) -> None:
         self.system, self.solver_name = self.solver.system, self.solver.name

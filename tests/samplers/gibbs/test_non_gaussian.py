@@ -165,3 +165,9 @@ def test_a_simulated_decay_gives_its_mean_lifetime():
     assert x.min() >= 0
     assert np.mean((x @ lifetimes**2) / (x @ lifetimes)) == pytest.approx(230 / 62, abs=0.2)
     assert float(result["estimate"]["background_mean"]) == pytest.approx(-80, abs=10)
+
+
+def test_data_that_can_be_matched_exactly_are_refused():
+    model = hg.Model(None, np.repeat([0.0, 1.0, 0.0], 20), hg.Horseshoe(60))
+    with pytest.raises(hg.ImproperPosteriorError, match="noise_sd runs to zero"):
+        hg.sample(model, chains=1, seed=0)
