@@ -11,7 +11,7 @@ from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.model.flat_fit import FlatFit
 from hiergibbs.model.parts import Part, compose
 from hiergibbs.noise.gaussian import Weighting
-from hiergibbs.operators import Convolution, Identity, SideBySide
+from hiergibbs.operators import Identity, SideBySide
 from hiergibbs.operators.blocks import Stacked, Zeros, spans
 from hiergibbs.operators.linear_map import LinearMap, Matrix, dense, gram_trace
 from hiergibbs.system import Readout
@@ -45,7 +45,9 @@ class Design:
             traces.append(
                 [_field_trace(p, b, weighting) for p, b in zip(parts, blocks, strict=True)]
             )
-            images = _joined([_flat_images(p, b) for p, b in zip(parts, blocks, strict=True)])
+            images = _joined(
+                [_flat_images(p, index, b) for p, b in zip(parts, blocks, strict=True)]
+            )
             self.fits.append(FlatFit(images, weighting.weights, self._typical_norms(traces[-1])))
         self.traces = np.array(traces)  # of H, by data set and part
         if not np.isfinite(self.traces).all():
@@ -96,8 +98,9 @@ class Design:
         """Return one data set less the image of the prior means, whitened, and 0 where missing."""
         weighting, centred = self.weightings[index], y.ravel()
         for part in self.parts:
-            if part.mean is not None and part.operators[index] is not None:
-                centred = centred - part.operators[index] @ part.mean
+            operator = part.operators[index]
+            if part.mean is not None and operator is not None:
+                centred = centred - operator @ part.mean
         if weighting.count < len(centred):
             centred = np.where(weighting.weights > 0, centred, 0.0)
         return centred if weighting.whitener is None else weighting.whitener @ centred
@@ -187,20 +190,14 @@ def _field_trace(part: Part, matrix: LinearMap, weighting: Weighting) -> float:
     return gram_trace(matrix, weighting.weights)
 
 
-def _flat_images(part: Part, matrix: LinearMap) -> Matrix:
-    """Return A N, without a transform where a blur of a constant will do."""
+def _flat_images(part: Part, index: int, matrix: LinearMap) -> Matrix:
+    """Return A N for one data set's matrix, which may have been whitened."""
+    known = part.flat_images[index]
+    if known is not None and matrix is part.matrices[index]:
+        return known
     null_space, rows = part.penalty.null_space, matrix.shape[0]
     if null_space.shape[1] == 0:
         return np.zeros((rows, 0))
-    has_ramps = bool(part.penalty.ramp_axes) and isinstance(matrix, SideBySide)
-    blur = matrix.blocks[0] if has_ramps else matrix
-    is_constant = has_ramps or (isinstance(null_space, np.ndarray) and null_space.strides[0] == 0)
-    if is_constant and isinstance(blur, Convolution) and blur.boundary != "zero":
-        images = np.empty((rows, null_space.shape[1]), order="F")
-        images[:, 0] = blur.psf.sum() * null_space[0, 0]
-        if has_ramps:
-            images[:, 1:] = matrix.blocks[1]
-        return images
     if isinstance(null_space, np.ndarray):
         return matrix @ np.ascontiguousarray(null_space)
     if math.prod(null_space.shape) <= _DENSE_IMAGES:

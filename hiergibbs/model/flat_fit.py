@@ -24,7 +24,7 @@ class FlatFit:
         self.images, self.weights = images, weights
         if is_constant(weights):
             products = weights[0] * (images.T @ images)
-        elif sparse.issparse(images):
+        elif not isinstance(images, np.ndarray):
             products = images.T @ images.multiply(weights[:, None])
         else:
             products = np.array([(weights * image) @ images for image in images.T], ndmin=2)

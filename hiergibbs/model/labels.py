@@ -31,7 +31,7 @@ class Labels:
             if dim in lengths
             and (
                 length != lengths[dim]
-                or not np.array_equal(self.coords.get(dim), other.coords.get(dim))
+                or not np.array_equal(self.coords.get(dim, ()), other.coords.get(dim, ()))
             )
         }
         if not names:

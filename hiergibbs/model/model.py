@@ -132,6 +132,19 @@ class Model(Immutable):
         design = assemble(self._data, weightings, self.prior, self._components, values)
         return self._system(design, reduce_data(design, [d.y for d in self._data.values()]))
 
+    def covering(self, values: Mapping[str, float]) -> Self:
+        """Return the model with margins that suit parameters up to these values, or itself."""
+        priors = {name: prior.covering(values) for name, prior in self._priors.items()}
+        if all(priors[name] is prior for name, prior in self._priors.items()):
+            return self
+        components = {n: c.replace(prior=priors[f"{n}_prior"]) for n, c in self._components.items()}
+        design = assemble(self._data, self._design.weightings, priors["prior"], components, {})
+        if design.size == self._design.size:
+            return self
+        other = self.replace(_priors=priors, _components=components, _design=design)
+        system = other._system(design, reduce_data(design, [d.y for d in self._data.values()]))
+        return other.replace(system=system)
+
     def with_data(self, y: Any, rescale: bool = False) -> Self:
         """Return the model of other data, sharing operator, prior and labels.
 

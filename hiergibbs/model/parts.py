@@ -25,6 +25,7 @@ class Part:
     penalty: Penalty
     operators: tuple[LinearMap | None, ...]  # from x to each data set that it enters
     matrices: tuple[LinearMap | None, ...]  # the same from z
+    flat_images: tuple[Array | None, ...]  # of the null space, where a formula gives them
     basis: LinearMap | None
     mean: Array | None
     kept: np.ndarray | None
@@ -49,11 +50,15 @@ def lay_out(prior: Prior, operators: Sequence[LinearMap | None]) -> Part:
     basis, kept = penalty.basis, None
     ramps = {axis: unit_ramp(domain.shape, axis) for axis in penalty.ramp_axes}
     if ramps:
-        basis = SideBySide(Identity(domain.shape), stack_lines(ramps, domain.shape))
+        basis = SideBySide(Identity(domain.shape), stack_lines(list(ramps.items()), domain.shape))
     if domain.convolution is not None and domain.is_open:
         kept = _frame_points(domain.convolution)
-    matrices = tuple(None if A is None else _from_z(A, basis, ramps) for A in operators)
-    return Part(prior, domain, penalty, tuple(operators), matrices, basis, mean, kept)
+    images = tuple(_blurred_flats(A, penalty, ramps) for A in operators)
+    matrices = tuple(
+        None if A is None else _from_z(A, basis, len(ramps), flats)
+        for A, flats in zip(operators, images, strict=True)
+    )
+    return Part(prior, domain, penalty, tuple(operators), matrices, images, basis, mean, kept)
 
 
 def domain_of(operators: Sequence[LinearMap]) -> Domain:
@@ -87,7 +92,7 @@ def _with_margin(prior: Prior, operators: Sequence[LinearMap | None]) -> Sequenc
     def widened(A: LinearMap) -> LinearMap:
         if isinstance(A, Convolution):
             return Convolution(A.psf, A.frame_shape, "open", A.center, margin=margin)
-        if not any(margin):
+        if not (any(margin) and isinstance(A, Identity)):
             return A
         return Convolution(np.ones((1,) * len(margin)), A.grid_shape, margin=margin)
 
@@ -105,14 +110,14 @@ def _on_one_domain(operators: Sequence[LinearMap | None]) -> list[LinearMap | No
         last = np.max([np.subtract(A.psf.shape, A.center) for A in blurs], axis=0)
 
         def widened(A: Convolution) -> Convolution:
-            pads = zip(first - A.center, last - A.psf.shape + A.center, strict=True)
-            return A.with_psf(np.pad(A.psf, list(pads)), tuple(first))
+            pads = np.column_stack([first - A.center, last - A.psf.shape + A.center])
+            return A.with_psf(np.pad(A.psf, pads), tuple(first))
 
         widest = widened(blurs[0])
         crop = sparse.eye_array(widest.shape[1], format="csr")[_frame_points(widest)]
         operators = [
             widened(A)
-            if any(A is blur for blur in blurs)
+            if isinstance(A, Convolution) and A.boundary == "open"
             else compose(A, crop)
             if A is not None and A.shape[1] == crop.shape[0]
             else A
@@ -164,14 +169,26 @@ def _frame_points(convolution: Convolution) -> np.ndarray:
     return np.ravel_multi_index(ranges, convolution.domain_shape).ravel()
 
 
-def _from_z(operator: LinearMap, basis: LinearMap | None, ramps: dict[int, Array]) -> LinearMap:
+def _blurred_flats(
+    blur: LinearMap | None, penalty: Penalty, ramps: dict[int, Array]
+) -> Array | None:
+    """Blur a flat constant and any ramps without a transform, where the boundary keeps them."""
+    if not (penalty.frees_level and isinstance(blur, Convolution) and blur.boundary != "zero"):
+        return None
+    if ramps and blur.boundary != "open":
+        return None
+    level = np.full(blur.frame_shape[0], blur.psf.sum() / math.sqrt(blur.shape[1]))
+    lines = [(axis, blur.blurred_line(ramp, axis)) for axis, ramp in ramps.items()]
+    return stack_lines([(0, level), *lines], blur.frame_shape)
+
+
+def _from_z(
+    operator: LinearMap, basis: LinearMap | None, ramps: int, flats: Array | None
+) -> LinearMap:
     if not ramps:
         return compose(operator, basis)
     assert isinstance(basis, SideBySide)
-    if not (isinstance(operator, Convolution) and operator.boundary == "open"):
-        return SideBySide(operator, operator @ basis.blocks[1])
-    lines = {axis: operator.blurred_line(ramp, axis) for axis, ramp in ramps.items()}
-    return SideBySide(operator, stack_lines(lines, operator.frame_shape))
+    return SideBySide(operator, operator @ basis.blocks[1] if flats is None else flats[:, 1:])
 
 
 def compose(left: LinearMap, right: LinearMap | None) -> LinearMap:

@@ -112,7 +112,7 @@ class Convolution(StructuredOperator):
 
     def axis_factors(self) -> list[Matrix] | None:
         """Return the matrices of which this is the Kronecker product, or None if there are none."""
-        peak = np.unravel_index(np.abs(self.psf).argmax(), self.psf.shape)
+        peak: Any = np.unravel_index(np.abs(self.psf).argmax(), self.psf.shape)
         lines = [self.psf[(*peak[:a], slice(None), *peak[a + 1 :])] for a in range(self.psf.ndim)]
         lines[1:] = [line / self.psf[peak] for line in lines[1:]]
         if np.abs(reduce(np.multiply.outer, lines) - self.psf).max() > 1e-14 * abs(self.psf[peak]):

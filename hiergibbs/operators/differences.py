@@ -171,7 +171,8 @@ def _scale(block: Shape) -> float:
 
 def _step_matrix(shape: Shape, axis: int, boundary: str) -> sparse.csr_array:
     size = math.prod(shape)
-    points = np.arange(size, dtype=np.int32 if size < 2**29 else np.int64).reshape(shape)
+    points: np.ndarray = np.arange(size, dtype=np.int32 if size < 2**29 else np.int64)
+    points = points.reshape(shape)
     first = points[slab(axis, 0, 1)]
     if boundary == "zero":
         outside = np.full_like(first, -1)

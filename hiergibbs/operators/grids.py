@@ -1,6 +1,7 @@
 """Shapes of grids, and arrays laid on them."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -53,9 +54,9 @@ def unit_ramp(shape: Shape, axis: int) -> Array:
     return ramp / np.sqrt((ramp @ ramp) * math.prod(shape) / shape[axis])
 
 
-def stack_lines(lines: dict[int, Array], shape: Shape) -> Array:
-    """Return one column for each line, repeated across the grid from the axis it is keyed by."""
+def stack_lines(lines: Sequence[tuple[int, Array]], shape: Shape) -> Array:
+    """Return one column for each axis and line along it, repeated across the grid."""
     grids = np.empty((len(lines), *shape))
-    for grid, (axis, line) in zip(grids, lines.items(), strict=True):
+    for grid, (axis, line) in zip(grids, lines, strict=True):
         grid[...] = along(line, axis, len(shape))
     return grids_to_columns(grids)

@@ -56,7 +56,9 @@ class PositiveParameter(Parameter):
         # Draws show where the density lies; its sum reaches further into the tails than they do.
         draws = np.clip(self.prior.draw(np.random.default_rng(0), 256), -_FARTHEST, _FARTHEST)
         low, high, room = draws.min(), draws.max(), np.ptp(draws)
-        edges = np.linspace(*np.clip([low - room, high + room], *self.support), 4097)
+        edges = np.linspace(
+            max(low - room, self.support[0]), min(high + room, self.support[1]), 4097
+        )
         with np.errstate(over="ignore"):
             levels = self.prior.log_density((edges[1:] + edges[:-1]) / 2)
         return np.interp(probabilities, np.r_[0, np.cumsum(special.softmax(levels))], edges)

@@ -1,7 +1,7 @@
 """What a model needs from a prior."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -45,6 +45,8 @@ class Penalty:
     trace: float
     log_pseudo_determinant: Callable[[], float]
     basis: LinearMap | None = None
+    # The null space is the constant field, followed by any ramps.
+    frees_level: bool = False
     # z goes on with one flat coefficient for a linear ramp along each of these axes.
     ramp_axes: tuple[int, ...] = ()
     # The prior was given by its covariance, so the default scale matches variances, not traces.
@@ -72,6 +74,10 @@ class Prior(Immutable, ABC):
     def margin(self) -> Shape | None:
         """The margin that the prior wants around an open frame, if it has a wish."""
         return None
+
+    def covering(self, values: Mapping[str, float]) -> Self:
+        """Return a prior whose margin suits parameters up to these values; itself, if it does."""
+        return self
 
     def for_component(self, name: str) -> Self:
         """Return the prior with its unknown parameters named after a component."""

@@ -76,7 +76,9 @@ class GaussianPrior(Prior):
 def covariance_penalty(factor: LinearMap) -> Penalty:
     """Return the penalty of x = F z with z white."""
     rank = factor.shape[1]
-    white = GridDifferences(getattr(factor, "domain_shape", rank), 0, "free")
+    white = GridDifferences(
+        factor.domain_shape if isinstance(factor, Kronecker) else rank, 0, "free"
+    )
     return Penalty(white, rank, no_null_space(rank), rank, zero, factor, is_covariance=True)
 
 

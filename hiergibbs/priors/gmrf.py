@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, Self
 
@@ -122,7 +123,7 @@ def _grid_penalty(shape: Shape, order: int, boundary: str) -> Penalty:
     if order == 0 or boundary == "zero":
         null_space = no_null_space(size)
     elif matrix.is_thin_plate:
-        ramps = {axis: unit_ramp(shape, axis) for axis, n in enumerate(shape) if n > 1}
+        ramps = [(axis, unit_ramp(shape, axis)) for axis, n in enumerate(shape) if n > 1]
         null_space = np.hstack([null_space, stack_lines(ramps, shape)])
     rank = size - null_space.shape[1]
     if rank == 0:
@@ -131,7 +132,7 @@ def _grid_penalty(shape: Shape, order: int, boundary: str) -> Penalty:
             f"{boundary} boundary; use a lower order, or Flat()"
         )
     log_determinant = partial(_log_pseudo_determinant, shape, order, boundary)
-    return Penalty(matrix, rank, null_space, trace, log_determinant)
+    return Penalty(matrix, rank, null_space, trace, log_determinant, frees_level=size - rank == 1)
 
 
 def _with_ramps(field: Penalty, axes: tuple[int, ...]) -> Penalty:
@@ -141,9 +142,7 @@ def _with_ramps(field: Penalty, axes: tuple[int, ...]) -> Penalty:
     null_space[:size, 0] = size**-0.5
     null_space[size:, 1:] = np.eye(len(axes))
     matrix = SideBySide(field.matrix, Zeros(rows, len(axes)))
-    return Penalty(
-        matrix, field.rank, null_space, field.trace, field.log_pseudo_determinant, ramp_axes=axes
-    )
+    return replace(field, matrix=matrix, null_space=null_space, ramp_axes=axes)
 
 
 @lru_cache(64)

@@ -26,6 +26,7 @@ from hiergibbs.validation import Array, one_of, positive_number, real_array
 _DENSE_FIXED, _DENSE_UNKNOWN = 2500, 400
 # The correlation that may be left between opposite edges of a grid, across its margin.
 _WRAP_AROUND = 0.005
+_HEADROOM = 1.3  # so that the next pilot run does not ask for more again
 _WIDEST_MARGIN = 4  # in frames
 # A squared exponential's spectrum underflows; this far below its peak it is lost to rounding.
 _SPECTRUM_FLOOR = 1e-18
@@ -48,7 +49,7 @@ class Matern(Prior):
         The smoothness ν, from 0.1 up to and including `numpy.inf`.
     length : float, hyperprior or frozen scipy.stats distribution, optional
         A number fixes it. The default is log-uniform from the typical spacing to the extent of
-        the points; on a large grid, to a quarter of its shortest side.
+        the points or of the grid.
     spacing : float or tuple of float
         The step of a grid, in the units of `length`.
     boundary : {None, "free", "periodic", "reflect"}
@@ -95,11 +96,9 @@ class Matern(Prior):
         self._is_large = self.is_grid and math.prod(self.shape) > (
             _DENSE_UNKNOWN if self.parameters else _DENSE_FIXED
         )
-        self._longest = (
-            float(np.exp(self.length.quantiles(np.array(0.99))))
-            if isinstance(self.length, Parameter)
-            else self.length
-        )
+        # The length that the margin is sized for; `covering` raises an unknown one as needed.
+        first_guess = max(self.shape) ** 0.5 / 2 * self.spacing.min()
+        self._longest = first_guess if self.parameters else self._value
 
     def __repr__(self) -> str:
         length = getattr(self.length, "prior", self.length)
@@ -117,14 +116,18 @@ class Matern(Prior):
         else:
             sides = np.multiply(self.shape, self.spacing)
             shortest, longest = self.spacing.min(), math.hypot(*sides)
-            if math.prod(self.shape) > _DENSE_UNKNOWN:
-                longest = sides[np.greater(self.shape, 1)].min() / 4
         return LogUniform(min(shortest, longest / 4), longest)
 
     def at(self, values: Mapping[str, float]) -> Self:
         """Return the prior at a given value of its unknown length."""
         (name,) = self.parameters
         return self.replace(_value=value_of(self.length, values.get(name)))
+
+    def covering(self, values: Mapping[str, float]) -> Self:
+        length = max((values.get(name, 0.0) for name in self.parameters), default=0.0)
+        if not self._is_large or length <= self._longest:
+            return self
+        return self.replace(_longest=_HEADROOM * length)
 
     def for_component(self, name: str) -> Self:
         return self.replace(parameters={f"{name}_length": p for p in self.parameters.values()})

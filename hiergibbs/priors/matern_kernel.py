@@ -46,7 +46,7 @@ def reach(nu: float, level: float) -> float:
     return float(distances[np.argmax(correlation(distances, nu) <= level)])
 
 
-def spectrum(frequencies: Sequence[Array], lengths: Sequence[float], nu: float) -> Array:
+def spectrum(frequencies: Sequence[Array], lengths: Array, nu: float) -> Array:
     """Return Σₖ c(k) exp(-i ω·k) over an infinite grid, for each combination of ω in [-π, π].
 
     `lengths` holds the correlation length in steps of each axis.

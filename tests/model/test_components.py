@@ -135,3 +135,17 @@ def test_nonnegativity_leaves_a_background_free():
 def test_bad_arguments(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+@pytest.mark.parametrize("boundary", ["periodic", "reflect"])
+def test_two_images_in_one_basis(boundary):
+    rng = np.random.default_rng(0)
+    blur = hg.Convolution([[0.3, 0.5, 0.3]], (3, 4), boundary)
+    first, second = rng.normal(3, 0.5, (2, 3, 4))
+    data = [hg.Data(blur, first, noise()), hg.Data(None, second, noise(sd=2))]
+    model = hg.Model(data, prior=hg.GMRF((3, 4), precision=hg.Gamma(*PRIOR)))
+    root = dense(model.system.terms[2].matrix)
+    terms = [data_term(dense(blur), first), data_term(np.eye(12) / 2, second / 2)]
+    exact = quadrature(lambda _: [*terms, prior_term(root.T @ root)], nodes(NOISE, NOISE, PRIOR))
+    result = hg.sample(model, solver="spectral", **OPTIONS | {"draws": 250})
+    exact.check(result, ["x"], ["y1_noise", "y2_noise", "prior"])

@@ -25,6 +25,14 @@ def parametric_sampler(model: Model, method: str = "auto", solver: str = "auto")
             f"method='gibbs' cannot infer {names}: given x the data pin it down, and the chain "
             "would barely move. Use method='collapsed'"
         )
+    sampler = _on_cheapest_route(model, method, solver)
+    # A margin is sized for the lengths that the posterior reaches, which only a pilot run shows.
+    while (wider := model.covering(getattr(sampler, "highest", {}))) is not model:
+        model, sampler = wider, _on_cheapest_route(wider, method, solver)
+    return sampler
+
+
+def _on_cheapest_route(model: Model, method: str, solver: str) -> Sampler:
     coordinates = Coordinates(model)
     routes = price_routes(model, coordinates, method, solver)
     cheapest = next(iter(routes))

@@ -181,3 +181,5 @@ class AugmentedSampler:
             _OVERDISPERSION * points.std(axis=0) / np.linalg.norm(self._frame, axis=1), 6
         )
         self._spread = float(spread.max()) * self._frame
+        # About the 99% quantile of each parameter.
+        self.highest = self._coordinates.parameter_values(point + 2.5 * points.std(axis=0))

@@ -12,8 +12,9 @@ from hiergibbs.validation import one_of
 # Evaluations, or sweeps, in a typical run.
 _RUN_LENGTHS = {"embedded": 6000, "gibbs": 50_000}
 _EVALUATIONS = 2000
-# Past this price of one evaluation, a run would take more than a day.
-_SLOWEST_EVALUATION = 60.0
+_PLANNING_SECONDS = 7e-4  # a route's own pricing and analysis, paid again at each draw
+# Past this price of a new decomposition for each draw, a run would take several hours.
+_SLOWEST_EVALUATION = 4.0
 
 
 def price_routes(
@@ -41,9 +42,12 @@ def price_routes(
             plan = plan_route(route, system)
             price = plan.sweep_seconds
             if model.parameters and route != "embedded":
-                price += plan.setup_seconds
-            if price > _SLOWEST_EVALUATION and solver == "auto":
-                raise UnsupportedModelError(f"each step would take about {price:.0f} s")
+                price += plan.setup_seconds + (0 if route == "dense" else _PLANNING_SECONDS)
+                if price > _SLOWEST_EVALUATION and solver == "auto":
+                    raise UnsupportedModelError(
+                        f"each draw would take about {price:.0f} s, so name this solver if you "
+                        "want it; an open or periodic boundary is far faster"
+                    )
             seconds["gibbs" if route == "iterative" else route] = price
         except UnsupportedModelError as refusal:
             if route != "dense":

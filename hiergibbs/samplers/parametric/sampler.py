@@ -33,6 +33,7 @@ class MarginalSampler:
     def __init__(self, target: Target, seconds: float) -> None:
         self._target, self._repeats, self.warmup = target, 0, 0
         self.solver_name = "cholesky" if target.routes[0] == "dense" else target.routes[0]
+        self.highest: dict[str, float] = {}  # about the 99% quantile of each parameter
         seconds += _OVERHEAD_SECONDS
         if len(target.coordinates):
             self._fit_proposal(seconds)
@@ -60,6 +61,8 @@ class MarginalSampler:
         self.warmup = _WARMUP
         self._bulk_level = -math.inf
         if weights.any():
+            top = np.quantile(points, 0.99, axis=0, weights=weights, method="inverted_cdf")
+            self.highest = target.coordinates.parameter_values(top)
             levels = self._proposal.log_density(points)
             self._bulk_level = np.quantile(levels, _BULK, weights=weights, method="inverted_cdf")
         for failed in failures:

@@ -127,7 +127,8 @@ class _Scanner:
 
     def over_precisions(self, point: Array, *, wide: bool) -> tuple[_Scored, list[_Scored]]:
         """Return about the best precisions at the point's parameters, and lesser peaks."""
-        best, rivals = self._score(point, None), []
+        best = self._score(point, None)
+        rivals: list[_Scored] = []
         for k in self._axes:
             if wide:
                 line = [self._shifted(best, k, offset) for offset in _WIDE_OFFSETS]
@@ -180,7 +181,7 @@ def _peaks(line: Sequence[Scored]) -> list[Scored]:
     """Return the local maxima of a scan, the highest first."""
     levels = np.array([-np.inf, *(entry[1] for entry in line), -np.inf])
     places = np.flatnonzero((levels[1:-1] > levels[:-2]) & (levels[1:-1] >= levels[2:]))
-    return sorted((line[place] for place in places), key=lambda entry: -entry[1])
+    return sorted((line[place] for place in places.tolist()), key=lambda entry: -entry[1])
 
 
 def climb(
@@ -217,7 +218,8 @@ def climb(
             break
         if (
             known
-            and level + 10 * max(gain, step @ step) < max(m.level for m in known) - 3 * _HOPELESS
+            and level + 10 * max(gain, float(step @ step))
+            < max(m.level for m in known) - 3 * _HOPELESS
         ):
             return None
     return Mode(point, frame, level)

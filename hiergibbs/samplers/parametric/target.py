@@ -10,7 +10,7 @@ import numpy as np
 
 from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.model import Model
-from hiergibbs.samplers.parametric import dense
+from hiergibbs.samplers.parametric import dense, shared_basis
 from hiergibbs.samplers.parametric.coordinates import Coordinates
 from hiergibbs.solvers.base import Conditional, Plan, RatioSolver, Solver
 from hiergibbs.solvers.marginal.search import out_of_reach
@@ -22,6 +22,8 @@ EXACT_ROUTES = ("dense", "spectral", "cholesky")
 
 def plan_route(route: str, system: System) -> Plan:
     """Return a route's plan; "dense" is the Cholesky route without a sparse pattern."""
+    if route == "spectral" and not system.has_one_ratio:
+        return shared_basis.plan(system)
     return (dense if route == "dense" else import_module(f"hiergibbs.solvers.{route}")).plan(system)
 
 
