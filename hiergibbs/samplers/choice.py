@@ -17,6 +17,10 @@ def choose_sampler(model: Model, method: str = "auto", solver: str = "auto") -> 
     """Return the sampler that `method` names, on the cheapest solver that `solver` allows."""
     one_of(method, "method", METHODS)
     system = model.system
+    if system.nonnegative is not None:
+        from hiergibbs.samplers.gibbs.nonnegative import check_size
+
+        check_size(system)
     if model.parameters or (system.is_gaussian and not system.has_one_ratio):
         from hiergibbs.samplers.parametric import parametric_sampler
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from hiergibbs.errors import ImproperPosteriorError
 from hiergibbs.hyperpriors.base import Hyperprior, Precision
@@ -59,13 +60,14 @@ class JointDensity:
         power = (data.rank + prior.rank - system.size) / 2
         constant = (prior.rank * log_ratio - log_determinant) / 2
         constant[np.isnan(misfit)] = np.nan
-        half_misfit = np.nan_to_num(misfit, nan=1.0)[:, None] / 2
+        half_misfit = np.where(np.isnan(misfit), 1.0, misfit)[:, None] / 2
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
             if isinstance(self.noise, Hyperprior) and isinstance(self.prior, Hyperprior):
                 nodes, density = self._locate(log_ratio[:, None], power, half_misfit)
-                peak = np.maximum(density.max(axis=1), -1e300)
-                mass = np.exp(density - peak[:, None]) @ UNIT_WEIGHTS
-                log_mass = peak + np.log(mass * (nodes[:, -1] - nodes[:, 0]))
+                highest = density.max(axis=1)
+                peak = np.maximum(highest, -1e300)
+                mass = np.exp(np.maximum(density - peak[:, None], -_LARGEST_LOG)) @ UNIT_WEIGHTS
+                log_mass = highest + np.log(mass * (nodes[:, -1] - nodes[:, 0]))
             else:
                 nodes = self.pinned_noise(log_ratio)[:, None]
                 density = self._log_density(nodes, log_ratio[:, None], power, half_misfit)
@@ -84,7 +86,7 @@ class JointDensity:
             if isinstance(hyperprior, Hyperprior):
                 # Callers stay within the support; only rounding can step outside it.
                 low, high = hyperprior.log_support
-                inside = np.clip(at, max(low, -_LARGEST_LOG), min(high, _LARGEST_LOG))
+                inside = at.clip(max(low, -_LARGEST_LOG), min(high, _LARGEST_LOG))
                 density += hyperprior.log_density(inside)
         return density
 
@@ -92,40 +94,20 @@ class JointDensity:
         """Start from the likelihood's own window; widen or narrow it until it fits the mass."""
         assert isinstance(self.noise, Hyperprior) and isinstance(self.prior, Hyperprior)  # noqa: PT018
         shape = power + 1
-        peak = np.where(half_misfit > 0, np.log(shape / half_misfit), self.noise.log_centre)
-        centres = np.hstack(
-            [peak, np.full_like(v, self.noise.log_centre), self.prior.log_centre - v]
-        )
-        (noise_low, noise_high), (prior_low, prior_high) = map(
-            _log_support, (self.noise, self.prior)
-        )
-        support_low = np.maximum(noise_low, prior_low - v[:, 0])
-        support_high = np.maximum(np.minimum(noise_high, prior_high - v[:, 0]), support_low)
-        floor = np.clip(centres.min(axis=1) - _REACH, support_low, support_high)
-        ceiling = np.clip(centres.max(axis=1) + _REACH, support_low, support_high)
-        spread = 9 / np.sqrt(shape)
-        low = np.clip(peak[:, 0] - spread - 24 / shape, floor, ceiling)
-        high = np.clip(peak[:, 0] + np.log1p(spread + spread**2 / 3), floor, ceiling)
+        peak = np.where(half_misfit > 0, np.log(shape / half_misfit), self.noise.log_centre)[:, 0]
+        centres = self.noise.log_centre, self.prior.log_centre
+        supports = np.array([self.noise.log_support, self.prior.log_support])
+        windows = _first_windows(v[:, 0], peak, shape, np.array(centres), supports)
+        low, high, _, ceiling, support_high = windows
 
-        nodes, density = np.empty((2, len(v), len(_GRID)))
-        last_node = len(_GRID) - 1
+        nodes = low[:, None] + (high - low)[:, None] * _GRID
+        density = self._log_density(nodes, v, power, half_misfit)
         todo = np.arange(len(v))
-        for _ in range(12):
-            u = low[todo, None] + (high - low)[todo, None] * _GRID
-            level = self._log_density(u, v[todo], power, half_misfit[todo])
-            nodes[todo], density[todo] = u, level
-            heavy = level >= level.max(axis=1, keepdims=True) - _DEPTH
-            first, last = heavy.argmax(axis=1), last_node - heavy[:, ::-1].argmax(axis=1)
-            spills_down = heavy[:, 0] & (low[todo] > floor[todo])
-            spills_up = heavy[:, -1] & (high[todo] < ceiling[todo])
-            row = np.arange(len(todo))
-            low[todo] = np.where(spills_down, floor[todo], u[row, np.maximum(first - 2, 0)])
-            high[todo] = np.where(spills_up, ceiling[todo], u[row, np.minimum(last + 2, last_node)])
-            # A window narrower than rounding can resolve belongs to a row without mass.
-            narrow = (last - first < _RESOLVED_CELLS) & (u[:, -1] - u[:, 0] > 1e-9)
-            todo = todo[spills_down | spills_up | narrow]
+        for _ in range(11):
+            todo = _move_windows(windows, nodes, density, todo)
             if not len(todo):
                 break
+            density[todo] = self._log_density(nodes[todo], v[todo], power, half_misfit[todo])
         unbounded = (density[:, -1] > density[:, -2]) & (nodes[:, -1] >= ceiling)
         if (unbounded & (ceiling < support_high) & (half_misfit[:, 0] == 0)).any():
             raise ImproperPosteriorError(
@@ -133,6 +115,46 @@ class JointDensity:
                 "noise precision has infinite mass; fix the precisions or bound their hyperpriors"
             )
         return nodes, density
+
+
+@njit(cache=True, nogil=True)
+def _first_windows(v: Array, peak: Array, shape: float, centres: Array, supports: Array) -> Array:
+    """Return each row's window, how far it may widen either way, and the top of its support."""
+    windows, spread = np.empty((5, len(v))), 9 / np.sqrt(shape)
+    for k in range(len(v)):
+        bottom = max(supports[0, 0], supports[1, 0] - v[k])
+        top = max(min(supports[0, 1], supports[1, 1] - v[k]), bottom)
+        floor = min(max(min(peak[k], centres[0], centres[1] - v[k]) - _REACH, bottom), top)
+        ceiling = min(max(max(peak[k], centres[0], centres[1] - v[k]) + _REACH, bottom), top)
+        windows[0, k] = min(max(peak[k] - spread - 24 / shape, floor), ceiling)
+        windows[1, k] = min(max(peak[k] + np.log1p(spread + spread**2 / 3), floor), ceiling)
+        windows[2, k], windows[3, k], windows[4, k] = floor, ceiling, top
+    return windows
+
+
+@njit(cache=True, nogil=True)
+def _move_windows(windows: Array, nodes: Array, density: Array, todo: np.ndarray) -> np.ndarray:
+    """Give new nodes to the rows whose mass spills out or fills too few cells, and list them."""
+    moved, count, end = np.empty_like(todo), 0, len(_GRID) - 1
+    for k in todo:
+        level, first, last = -np.inf, 0, end
+        for value in density[k]:
+            level = max(level, value - _DEPTH)
+        while first < end and density[k, first] < level:
+            first += 1
+        while last > 0 and density[k, last] < level:
+            last -= 1
+        spills_down = first == 0 and windows[0, k] > windows[2, k]
+        spills_up = last == end and windows[1, k] < windows[3, k]
+        # A window narrower than rounding can resolve belongs to a row without mass.
+        narrow = last - first < _RESOLVED_CELLS and nodes[k, end] - nodes[k, 0] > 1e-9
+        if spills_down or spills_up or narrow:
+            low = windows[0, k] = windows[2, k] if spills_down else nodes[k, max(first - 2, 0)]
+            high = windows[1, k] = windows[3, k] if spills_up else nodes[k, min(last + 2, end)]
+            for j in range(end + 1):
+                nodes[k, j] = low + (high - low) * _GRID[j]
+            moved[count], count = k, count + 1
+    return moved[:count]
 
 
 def _log_support(precision: Precision) -> tuple[float, float]:
