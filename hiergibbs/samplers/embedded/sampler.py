@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from hiergibbs.errors import ConditioningError
 from hiergibbs.hyperpriors.base import Hyperprior
 from hiergibbs.samplers.base import Block, State
 from hiergibbs.samplers.embedded.lattice import lattice_move
@@ -21,6 +22,8 @@ _LARGEST_REVERSAL = 0.8
 _PILOT_LENGTHS = 6, 12, 24, 48, 96, 192
 _OVERDISPERSION = 2.0
 _SPARSE = 0.5
+# log λ cannot cross its posterior if this many values hold it, and the data do so many times fewer.
+_TIGHT_HOLD, _SLOWEST = 150, 200
 
 
 class EmbeddedSampler:
@@ -131,6 +134,26 @@ class EmbeddedSampler:
         spacings[:, unknown] = (directions * np.sqrt(np.clip(variances, 0, 1))).T
         return _FINE_SPACING * spacings
 
+    def _check_noise_moves(self, point: Array) -> None:
+        """Refuse a λ that the data leave open while the fill pins it, as at zeros of the PSF."""
+        if 0 not in self._hyperpriors:
+            return
+        data, embedding = self.solver.system.terms[0], self._completer.embedding
+        noise, log_ratio = _noise_and_log_ratio(point)
+        held = (self._completer.symbol(log_ratio) * embedding.multiplicity).sum()
+        held = min(held + embedding.noisy_count, data.rank if self._refits_noise else np.inf)
+        if held < _TIGHT_HOLD:
+            return
+        mean = self.solver.field(
+            self._completer.complete(noise, log_ratio, None), noise, log_ratio, None
+        )
+        if held > _SLOWEST * noise * data.energy(mean):
+            raise ConditioningError(
+                f"the data show no noise down to a standard deviation of {noise**-0.5:.1g}, and "
+                "the embedded route cannot sample a noise level that they leave open; fix it, as "
+                f"in noise=GaussianNoise(precision={noise:.0e})"
+            )
+
     def _run_pilot(self, rng: np.random.Generator) -> None:
         """Run ever longer stretches until one has about the mean of the one before."""
         point = self._centre
@@ -144,8 +167,10 @@ class EmbeddedSampler:
             settled = (np.abs(mean - self._centre[unknown]) < sd).all()
             self._centre[unknown], self.warmup = mean, length
             self._spread[unknown] = np.minimum(_OVERDISPERSION * sd, 1)
-            if settled and length > _PILOT_LENGTHS[0]:
-                break
+            if length > _PILOT_LENGTHS[0]:
+                self._check_noise_moves(point)
+                if settled:
+                    break
         log_ratio = _noise_and_log_ratio(self._centre)[1]
         self._completer = self._completer.anchored(log_ratio, self._completer.start)
 

@@ -8,11 +8,12 @@ real: Uᴴ(S + iA)U = S - AJ.
 import numpy as np
 from numba import njit
 from scipy import fft
+from scipy.linalg import lapack
 
 from hiergibbs.validation import Array
 
 WIDEST_SLAB = 320  # the work grows as the square of the width; a wider margin counts as a hole
-_ENTRIES_AT_ONCE = 2**20
+_LANES = 64  # frequencies that are solved side by side, in vector registers and in the cache
 RIDGE = 1e-14  # keeps the factorisation going; a preconditioner need not be exact
 
 
@@ -37,14 +38,15 @@ class SlabSolve:
         row, column = np.tril_indices(width)
         lag = np.subtract.outer(np.arange(width), np.arange(width))
         # Rounding a factor G of the inverse GᵀG costs only the root of the condition number.
-        self._factors = np.empty((len(row), len(columns)), np.float32)
-        step = max(_ENTRIES_AT_ONCE // width**2, 1)
-        for start in range(0, len(columns), step):
-            part = columns[start : start + step]
+        self._factors = np.zeros((-(-len(columns) // _LANES), len(row), _LANES), np.float32)
+        for start, factors in zip(range(0, len(columns), _LANES), self._factors, strict=True):
+            part = columns[start : start + _LANES]
             matrices = part.real[:, abs(lag)] - (part.imag[:, abs(lag)] * np.sign(lag))[..., ::-1]
             matrices += RIDGE * width * part.real[:, :1, None] * np.eye(width)
-            inverses = np.linalg.inv(np.linalg.cholesky(matrices))
-            self._factors[:, start : start + step] = inverses[:, row, column].T
+            roots = np.linalg.cholesky(matrices)
+            for root in roots:
+                root[:] = lapack.dtrtri(root.T, overwrite_c=True)[0].T
+            factors[:, : len(part)] = roots[:, row, column].T
 
     def add(self, residual: np.ndarray, out: np.ndarray) -> None:
         """Add the slab's solution for its part of `residual` to `out`."""
@@ -64,35 +66,34 @@ def _toeplitz_columns(symbol: Array, shape: tuple[int, ...], axis: int, width: i
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _solve(factors: np.ndarray, spectrum: np.ndarray) -> None:
-    """Apply U GᵀG Uᴴ in place, with the frequencies along the vector lanes."""
+    """Apply U GᵀG Uᴴ in place, to the real and the imaginary part of each frequency."""
     width, count = spectrum.shape
-    given = np.empty((2, width, count), spectrum.real.dtype)
-    solved = np.zeros_like(given)
-    for i in range(width):
-        for k in range(count):
-            near, mirror = spectrum[i, k], spectrum[width - 1 - i, k]
-            given[0, i, k], given[1, i, k] = near.real + mirror.imag, near.imag - mirror.real
-    inner = np.empty(count, given.dtype)
-    for i in range(width):
-        first = i * (i + 1) // 2
-        for part in range(2):
+    given = np.zeros((width, 2, _LANES), spectrum.real.dtype)
+    solved, inner = np.empty_like(given), np.empty((2, _LANES), given.dtype)
+    for group in range(len(factors)):
+        start = group * _LANES
+        lanes = min(_LANES, count - start)
+        for i in range(width):
+            near, far = spectrum[i, start:], spectrum[width - 1 - i, start:]
+            for k in range(lanes):
+                given[i, 0, k] = near[k].real + far[k].imag
+                given[i, 1, k] = near[k].imag - far[k].real
+        solved[:] = 0
+        for i in range(width):
+            row = factors[group, i * (i + 1) // 2 :]
             inner[:] = 0
             for j in range(i + 1):
-                factor, values = factors[first + j], given[part, j]
-                for k in range(count):
-                    inner[k] += factor[k] * values[k]
+                for k in range(_LANES):
+                    inner[0, k] += row[j, k] * given[j, 0, k]
+                    inner[1, k] += row[j, k] * given[j, 1, k]
             for j in range(i + 1):
-                factor, values = factors[first + j], solved[part, j]
-                for k in range(count):
-                    values[k] += factor[k] * inner[k]
-    for i in range(width):
-        far = width - 1 - i
-        for k in range(count):
-            real, imaginary = (
-                solved[0, i, k] - solved[1, far, k],
-                solved[1, i, k] + solved[0, far, k],
-            )
-            spectrum[i, k] = complex(real / 2, imaginary / 2)
+                for k in range(_LANES):
+                    solved[j, 0, k] += row[j, k] * inner[0, k]
+                    solved[j, 1, k] += row[j, k] * inner[1, k]
+        for i in range(width):
+            own, mirror, out = solved[i], solved[width - 1 - i], spectrum[i, start:]
+            for k in range(lanes):
+                out[k] = complex((own[0, k] - mirror[1, k]) / 2, (own[1, k] + mirror[0, k]) / 2)
 
 
 @njit(cache=True, nogil=True)

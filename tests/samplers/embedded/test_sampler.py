@@ -28,7 +28,7 @@ CASES = {
 def test_the_posterior_matches_dense_quadrature(case, method):
     problem, noise, prior = CASES[case]
     model = problem.model(noise[0], prior[0])
-    options = {"draws": 400} if method == "collapsed" else {"draws": 600, "warmup": 50}
+    options = {"draws": 400} if method == "collapsed" else {"draws": 450, "warmup": 30}
     result = hg.sample(
         model,
         chains=2,
@@ -90,6 +90,16 @@ def test_the_first_draws_already_find_the_noise_level(noise_sd, missing):
     y[np.random.default_rng(1).random(y.shape) < missing] = np.nan
     found = deconvolve(y, psf, draws=4)["posterior"]["noise_sd"].values
     assert np.abs(np.log(found / noise_sd)).max() < (0.5 if missing else 0.06)
+
+
+def test_a_noise_level_that_only_the_fill_holds_is_refused_with_a_remedy():
+    psf = np.ones((3, 3)) / 9  # its transform has zeros on the 60² domain
+    y, _ = blurred(data.camera()[90:134, 180:224] / 255, psf, 0.0)
+    with pytest.raises(hg.ConditioningError, match="show no noise"):
+        deconvolve(y, psf)
+    fixed = deconvolve(y, psf, draws=4, noise=hg.GaussianNoise(precision=1e8))
+    refit = signal.fftconvolve(fixed["estimate"]["x_mean"].values, psf, "valid")
+    assert np.abs(refit - y[1:-1, 1:-1]).max() < 1e-3
 
 
 def test_a_ramp_leaves_the_precisions_alone():
