@@ -8,9 +8,11 @@ and t is the trace of the matrix that maps data to fitted values. So it is the m
 over random signs w, which is path sampling from the model without signal.
 """
 
+import gc
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -32,6 +34,7 @@ from hiergibbs.validation import Array
 _WIDTH = 2 * SCAN_STEP
 _SPENT = 0.02  # once t is below this, all that is left of it decays as e⁻ᵛ
 _MOST_PANELS = 25
+_LARGE = 30_000
 
 
 class ProbedCurves:
@@ -46,23 +49,25 @@ class ProbedCurves:
         self._signs = rng.choice(np.array([-1, 1], np.int8), (probes, len(seen))) * seen
         images = flat_images(data.matrix, self.system)
         self.flat_log_determinant = log_gram_determinant(np.sqrt(data.weights)[:, None] * images)
-        fit = FlatFit(images, data.weights, np.zeros(images.shape[1]))
-        self._no_signal = fit.norm(fit.split(data.target)[1]) ** 2
-        roots = np.sqrt(np.where(seen, data.weights, 1.0))
-        self._probes = [
-            solver.for_data(with_target(self.system, fit.split(signs / roots)[1] * seen))
-            for signs in self._signs
-        ]
+        self._fit = FlatFit(images, data.weights, np.zeros(images.shape[1]))
+        self._no_signal = self._fit.norm(self._fit.split(data.target)[1]) ** 2
         self._control = _stationary_control(self.system, self._signs)
+        self._held: dict[int, Solver] = {}
 
-        origin = SCAN_STEP * math.floor((_pilot_log_ratio(solver, rng) - 1) / SCAN_STEP)
-        self._traces = Panels(self._probe, origin, _WIDTH, 6)
-        self._log_misfit = Panels(lambda v: np.log([_misfit(solver, v)]), origin, _WIDTH, 12)
+        self._origin = SCAN_STEP * math.floor((_pilot_log_ratio(solver, rng) - 1) / SCAN_STEP)
+        self._probes = [
+            Panels(partial(self._trace, k), self._origin, _WIDTH, 6) for k in range(probes)
+        ]
+        self._log_misfit = Panels(lambda v: np.log([_misfit(solver, v)]), self._origin, _WIDTH, 12)
         self._lowest, self._highest = 0, 0
-        while self._traces.series(self._highest).sum(axis=0).mean() > _SPENT:
-            self._highest += 1
-            if self._highest > _MOST_PANELS:
-                raise ConditioningError("the data constrain x however strong the prior is made")
+        # One probe at a time, so that only one solver's preconditioners are in memory.
+        for probe in self._probes:
+            for panel in range(self._highest):
+                probe.series(panel)
+            while probe.series(self._highest).sum() > _SPENT:
+                self._highest += 1
+                if self._highest > _MOST_PANELS:
+                    raise ConditioningError("the data constrain x however strong the prior is made")
 
     def marginal(self, noise: Precision, prior: Precision) -> Marginal:
         """Return the posterior of the precisions, extending the curves while mass lies below."""
@@ -73,7 +78,7 @@ class ProbedCurves:
                 if self._highest - self._lowest > _MOST_PANELS:
                     raise
             self._lowest -= 1
-            self._traces.series(self._lowest)  # a solve that fails here ends the search
+            self._traces(self._lowest)  # a solve that fails here ends the search
 
     def curves(self, log_ratio: Array) -> tuple[Array, Array]:
         inside, decay = self._clipped(log_ratio)
@@ -81,17 +86,17 @@ class ProbedCurves:
         misfit += (self._no_signal - misfit) * (1 - decay)
         rank = self.system.terms[1].rank
         log_determinant = self.probe_integrals(log_ratio).mean(axis=1) + rank * log_ratio
-        unknown = np.where(log_ratio < self._traces.origin + _WIDTH * self._lowest, np.nan, 0)
+        unknown = np.where(log_ratio < self._origin + _WIDTH * self._lowest, np.nan, 0)
         return misfit + unknown, log_determinant + unknown
 
     def probe_integrals(self, log_ratio: Array) -> Array:
         """Return each probe's estimate of Σ log(1 + μᵢ/γ), a row for each γ."""
         inside, decay = self._clipped(log_ratio)
-        panels, positions = self._traces.locate(inside)
+        panels, positions = self._log_misfit.locate(inside)
         integrals = np.empty((len(inside), len(self._probes)))
-        above = self._traces.series(self._highest).sum(axis=0)
+        above = self._traces(self._highest).sum(axis=0)
         for panel in range(self._highest, panels.min() - 1, -1):
-            series = legendre.legint(self._traces.series(panel), lbnd=1, scl=-_WIDTH / 2)
+            series = legendre.legint(self._traces(panel), lbnd=1, scl=-_WIDTH / 2)
             integrals[panels == panel] = (
                 above + legendre.legval(positions[panels == panel], series).T
             )
@@ -99,16 +104,26 @@ class ProbedCurves:
         return integrals * decay[:, None]
 
     def _clipped(self, log_ratio: Array) -> tuple[Array, Array]:
-        low, high = self._traces.origin + _WIDTH * np.array([self._lowest, self._highest + 1])
+        low, high = self._origin + _WIDTH * np.array([self._lowest, self._highest + 1])
         return np.clip(log_ratio, low, high - 1e-9), np.exp(np.minimum(high - log_ratio, 0))
 
-    def _probe(self, log_ratio: float) -> Array:
+    def _traces(self, panel: int) -> Array:
+        """Return the series of t on a panel, a column for each probe."""
+        return np.hstack([probe.series(panel) for probe in self._probes])
+
+    def _trace(self, index: int, log_ratio: float) -> Array:
+        if index not in self._held:
+            self._held.clear()
+            if self.system.size > _LARGE:
+                gc.collect()  # a solver's cache of preconditioners refers back to it
+            weights = self.system.terms[0].weights
+            white = self._signs[index] / np.sqrt(np.where(weights > 0, weights, 1.0))
+            target = self._fit.split(white)[1] * (weights > 0)
+            self._held[index] = self._solver.for_data(with_target(self.system, target))
+        probe = self._held[index]
         # As a difference of minima, the trace feels a solve's error only in second order.
-        traces = [
-            probe.system.terms[0].energy(np.zeros(self.system.size)) - _misfit(probe, log_ratio)
-            for probe in self._probes
-        ]
-        return np.array(traces) - (self._control(log_ratio) if self._control else 0)
+        trace = self._fit.norm(probe.system.terms[0].target) ** 2 - _misfit(probe, log_ratio)
+        return np.array([trace - (self._control(index, log_ratio) if self._control else 0)])
 
 
 def with_target(system: System, target: Array) -> System:
@@ -154,7 +169,7 @@ def _pilot_log_ratio(solver: Solver, rng: np.random.Generator) -> float:
     return float(np.min(np.log(prior) - np.log(noise)))
 
 
-def _stationary_control(system: System, signs: np.ndarray) -> Callable[[float], Array] | None:
+def _stationary_control(system: System, signs: np.ndarray) -> Callable[[int, float], float] | None:
     """Return the probes' errors for the periodic blur, whose trace is known.
 
     Away from borders and gaps they equal the errors for the real one, so they are subtracted.
@@ -179,8 +194,8 @@ def _stationary_control(system: System, signs: np.ndarray) -> Callable[[float], 
         for row in signs
     ]
 
-    def control(log_ratio: float) -> Array:
+    def control(index: int, log_ratio: float) -> float:
         fitted = gain / np.maximum(gain + math.exp(log_ratio) * roughness, 1e-300)
-        return np.array([np.vdot(power, fitted) for power in excess])
+        return float(np.vdot(excess[index], fitted))
 
     return control
