@@ -43,11 +43,26 @@ class Solver(ABC):
         return type(self)(system)  # type: ignore[call-arg]
 
 
+class CurveSource(Protocol):
+    """What the marginal of the precisions reads: a `RatioSolver`, or an estimate of its curves."""
+
+    @property
+    def system(self) -> System: ...
+
+    @property
+    def has_cheap_curves(self) -> bool: ...
+
+    @property
+    def sweep_seconds(self) -> float: ...
+
+    def curves(self, log_ratio: Array) -> tuple[Array, Array]: ...
+
+
 class RatioSolver(Solver):
     """A solver that can integrate z out of a system with one ratio γ = δ/λ."""
 
     block_size: int  # how many draws `draw_many` should be asked for at once
-    has_cheap_curves: ClassVar[bool] = False  # else searches ask for as few points as they can
+    has_cheap_curves = False  # else searches ask for as few points as they can
 
     @abstractmethod
     def curves(self, log_ratio: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hiergibbs.hyperpriors.base import Hyperprior, Precision
-from hiergibbs.solvers.base import RatioSolver
+from hiergibbs.solvers.base import CurveSource
 from hiergibbs.solvers.marginal.rows import UNIT_WEIGHTS, JointDensity, Rows
 from hiergibbs.solvers.marginal.search import find_breaks, out_of_reach
 from hiergibbs.solvers.marginal.tables import QuantileTable, gauss_rule, simpson_weights
@@ -41,7 +41,7 @@ class Marginal:
 
     def __init__(
         self,
-        solver: RatioSolver,
+        solver: CurveSource,
         noise_precision: Precision | None = None,
         prior_precision: Precision | None = None,
     ) -> None:

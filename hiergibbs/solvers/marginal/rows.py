@@ -8,7 +8,7 @@ from numba import njit
 
 from hiergibbs.errors import ImproperPosteriorError
 from hiergibbs.hyperpriors.base import Hyperprior, Precision
-from hiergibbs.solvers.base import RatioSolver
+from hiergibbs.solvers.base import CurveSource
 from hiergibbs.solvers.marginal.tables import simpson_weights
 from hiergibbs.validation import Array
 
@@ -30,7 +30,7 @@ class Rows(NamedTuple):
 class JointDensity:
     """The density of (u, v) under one pair of hyperpriors, neither of them a mixture."""
 
-    solver: RatioSolver
+    solver: CurveSource
     noise: Precision
     prior: Precision
 
