@@ -9,7 +9,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from hiergibbs.errors import ConditioningError, UnsupportedModelError
-from hiergibbs.operators import Convolution, GridPenalty, Identity, SideBySide
+from hiergibbs.operators import Convolution, GridDifferences, GridPenalty, Identity, SideBySide
 from hiergibbs.operators.blocks import spans
 from hiergibbs.operators.linear_map import LinearMap, dense, explicit, stored_entries
 from hiergibbs.solvers.base import MEMORY_LIMIT, Plan, Solver
@@ -29,6 +29,7 @@ _FEW_ITERATIONS = 40  # below this, a second preconditioner is not worth trying
 _TRIAL_DATA_WEIGHT = 30.0  # the data usually outweigh the prior by more than their traces say
 _SCAN_SOLVES = 30
 _FEW_ENTRIES = 50_000
+_WIDEST_CUT = 600  # grid points in a cross-section, whose square a factor holds
 
 
 class Preconditioner(Protocol):
@@ -101,16 +102,25 @@ class IterativeSolver(Solver):
 
     def _choose_preconditioner(self, seconds: float) -> tuple[Preconditioner, float]:
         """Return the cheaper in a trial solve, with its cost counted in plain iterations."""
-        priors = [term for term in self.system.terms if not term.is_data]
-        # A diagonal that misses part of the prior, or its local scales, bounds the error loosely.
-        suits = self.diagonal.holds_priors and all(term.mixing is None for term in priors)
-        cost = self._trial(self.diagonal, self._most_iterations) if suits else np.inf
-        if cost <= _FEW_ITERATIONS or (suits and not _is_cheap_to_factorise(self.system)):
+        # A diagonal that misses part of the priors cannot bound the error.
+        if not self.diagonal.holds_priors:
+            cost = np.inf
+        elif not _is_cheap_to_factorise(self.system):
+            return self.diagonal, self._trial(self.diagonal, self._most_iterations)
+        elif any(term.mixing for term in self.system.terms if not term.is_data):
+            cost = np.inf  # local scales spread far wider than a trial would show
+        elif (cost := self._trial(self.diagonal, self._most_iterations)) <= _FEW_ITERATIONS:
             return self.diagonal, cost
 
         from hiergibbs.solvers.iterative.factored import FactoredPreconditioner  # loads Numba
 
-        factored = FactoredPreconditioner(self.system, self.null_space)
+        try:
+            factored = FactoredPreconditioner(self.system, self.null_space)
+        except UnsupportedModelError as error:
+            raise UnsupportedModelError(
+                "no fast transform diagonalises this prior, and it is too large to factorise; use "
+                "a GMRF of order 1, or one with a zero, periodic or reflecting boundary"
+            ) from error
         slowdown = 1 + factored.solve_seconds / seconds
         limit = int(min(cost / slowdown, self._most_iterations))
         other = slowdown * self._trial(factored, limit) + factored.factor_seconds / seconds
@@ -153,9 +163,9 @@ def _quickest_form(matrix: LinearMap) -> LinearMap:
 
 def _is_cheap_to_factorise(system: System) -> bool:
     """Whether the priors' factor stays near the size of z, as it does not on a large volume."""
-    grids = [grid for term in system.terms for _, grid in grid_penalties(term.matrix)]
+    grids = (grid for term in system.terms for _, grid in grid_penalties(term.matrix))
     return all(
-        stored_entries(grid) is not None and grid.shape[1] / max(grid.grid_shape) <= 1024
+        isinstance(grid, GridDifferences) and grid.shape[1] / max(grid.grid_shape) <= _WIDEST_CUT
         for grid in grids
     )
 
