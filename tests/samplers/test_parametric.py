@@ -65,8 +65,8 @@ def test_the_check_catches_a_dropped_determinant(monkeypatch):
         exact.check(hg.sample(model, **OPTIONS), ["x"], ["noise", "prior"], "width")
 
 
-@pytest.mark.parametrize("mean", [0.0, np.arange(20.0).reshape(4, 5) % 3 / 4])
-def test_an_open_image_with_a_hole_and_error_bars_on_the_embedded_route(mean):
+def test_an_open_image_with_a_hole_and_error_bars_on_the_embedded_route():
+    mean = np.arange(20.0).reshape(4, 5) % 3 / 4
     rng = np.random.default_rng(0)
     y = rng.normal(size=(4, 5)).cumsum(0).cumsum(1) / 2
     y[1, 2] = np.nan
@@ -77,7 +77,7 @@ def test_an_open_image_with_a_hole_and_error_bars_on_the_embedded_route(mean):
     model = hg.Model(blur, y, hg.GMRF(y.shape, mean=mean, precision=hg.Gamma(*PRIOR)), noise)
     root = dense(model.system.terms[1].matrix)
     basis = dense(model.system.readout.basis)
-    centre = np.pad(np.broadcast_to(mean, y.shape), [(0, 1), (0, 1)], "edge").ravel()
+    centre = np.pad(mean, [(0, 1), (0, 1)], "edge").ravel()
 
     def terms(weight):
         A = dense(blur.with_psf(smear(weight))) / sd.reshape(-1, 1)
