@@ -55,9 +55,8 @@ class EmbeddedSampler:
         self._refits_noise = sparse and 0 in self._hyperpriors
 
         likely = zip(system.terms, solver.likely_precisions, strict=True)
-        self._centre = self._supported(
-            np.log([value if t.name in system.hyperpriors else t.precision for t, value in likely])
-        )
+        values = [v if isinstance(t.precision, Hyperprior) else t.precision for t, v in likely]
+        self._centre = self._supported(np.log(values))
         self._spread, self._spacings, self.warmup = np.zeros(2), np.zeros((0, 2)), 0
         if self._hyperpriors:
             self._run_pilot(np.random.default_rng(0))

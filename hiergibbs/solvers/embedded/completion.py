@@ -178,8 +178,8 @@ class _Solve:
     def residual(self, completion: Completion, dtype: type = np.float64) -> np.ndarray:
         """Return the perturbed right-hand side less K times the fill."""
         spectrum = np.empty(self._symbol.shape, np.result_type(dtype, np.complex64))
-        flat = (array.reshape(-1) for array in (self._push, self._symbol, completion.spectrum))
-        _pull(*flat, self._scale, spectrum.reshape(-1))
+        push, symbol, given = self._push.ravel(), self._symbol.ravel(), completion.spectrum.ravel()
+        _pull(push, symbol, given, self._scale, spectrum.reshape(-1))
         residual, anchoring = self._embedding.adjoint(spectrum), self._embedding.anchoring
         if anchoring is not None:
             pull = self._extra_push - anchoring * completion.fill[: len(anchoring)]

@@ -35,7 +35,7 @@ def estimate_cost(system: System, structure: Structure) -> Cost:
     slab_entries = float((points / 4 * widths**2 / structure.shape).sum())
 
     is_blurred = max(structure.taps) > 1
-    iterations: float = _ITERATIONS[slabs]
+    iterations = _ITERATIONS[slabs] * (1 if is_blurred else 0.5)
     per_point = 11e-9 if len(structure.shape) == 3 else 6.5e-9
     if has_holes:
         iterations += 3 + (30 * missing + 9 * unevenness if is_blurred else 5 * missing)

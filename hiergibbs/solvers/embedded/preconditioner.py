@@ -17,9 +17,11 @@ class FillPrecision:
     def __init__(self, embedding: Embedding, symbol: Array, unit: float, dtype: type) -> None:
         self._embedding = embedding
         self._symbol = np.divide(symbol, unit, out=np.empty(symbol.shape, dtype))
-        self._grid = np.zeros(embedding.shape, dtype)
+        self._grid: np.ndarray = np.zeros(embedding.shape, dtype)
         anchoring = embedding.anchoring
-        self._anchoring = None if anchoring is None else (anchoring / unit).astype(dtype)
+        self._anchoring: np.ndarray | None = None
+        if anchoring is not None:
+            self._anchoring = (anchoring / unit).astype(dtype)
 
     def __call__(self, fill: np.ndarray) -> np.ndarray:
         spectrum = self._embedding.spectrum(fill, self._grid)

@@ -9,12 +9,11 @@ errs towards a smooth start, from which solves are easy; only the start relies o
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from hiergibbs.errors import ConditioningError
-from hiergibbs.solvers.base import RatioSolver
 from hiergibbs.solvers.embedded.completion import Completer, Completion
 from hiergibbs.solvers.marginal import Marginal
 from hiergibbs.system import System
@@ -39,7 +38,7 @@ def survey(
     system: System, curves: Callable[[Array], tuple[Array, Array]]
 ) -> tuple[float, Array, Array]:
     """Return the log mass under this f and g, and repeatable draws of log λ and log γ."""
-    marginal = Marginal(cast(RatioSolver, _CurvesOnly(system, curves)))
+    marginal = Marginal(_CurvesOnly(system, curves))
     return marginal.log_mass, *marginal.draw(np.random.default_rng(0), _DRAWS)
 
 

@@ -36,12 +36,13 @@ class SlabSolve:
         width = len(positions)
         columns = _toeplitz_columns(symbol, shape, axis, width)
         row, column = np.tril_indices(width)
-        lag = np.subtract.outer(np.arange(width), np.arange(width))
+        lag: np.ndarray = np.subtract.outer(np.arange(width), np.arange(width))
         # Rounding a factor G of the inverse GᵀG costs only the root of the condition number.
         self._factors = np.zeros((-(-len(columns) // _LANES), len(row), _LANES), np.float32)
         for start, factors in zip(range(0, len(columns), _LANES), self._factors, strict=True):
             part = columns[start : start + _LANES]
-            matrices = part.real[:, abs(lag)] - (part.imag[:, abs(lag)] * np.sign(lag))[..., ::-1]
+            entries = part.take(abs(lag), axis=1)
+            matrices = entries.real - (entries.imag * np.sign(lag))[..., ::-1]
             matrices += RIDGE * width * part.real[:, :1, None] * np.eye(width)
             roots = np.linalg.cholesky(matrices)
             for root in roots:
