@@ -98,7 +98,9 @@ def compare(name: str) -> list[dict[str, Any]]:
             rows.append({"Case": name, "Sampler": f"{label}: {error}"})
             continue
         watched = found["x"][..., watched_entries(truth.size)]
-        rate = least_ess([found["noise_sd"], found["prior_sd"], watched]) / found["seconds"]
+        size = least_ess([found["noise_sd"], found["prior_sd"], watched])
+        rate = size / found["seconds"]
+        label += "" if size >= 20 else ", unconverged"
         rows.append(row(label, rate, found) | {"hiergibbs is faster by": our_rate / rate})
     return rows
 

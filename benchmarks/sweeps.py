@@ -6,6 +6,8 @@ import tempfile
 import time
 from typing import Any
 
+import numpy as np
+
 import hiergibbs as hg
 from benchmarks.external import PeerUnavailableError, run_in
 from benchmarks.harness import markdown_table, use_one_core
@@ -30,11 +32,9 @@ def sweep_rate(name: str, cores: int) -> float:
 def first_call() -> dict[str, Any]:
     """Time a first Gibbs run on a line and on an image."""
     start = time.perf_counter()
-    for problem in (PROBLEMS["line128"](0), PROBLEMS["masked128"](0)):
-        if len(problem.shape) == 1:
-            model = problem.model()
-        else:
-            model = hg.Model(None, problem.data[:48, :48])
+    image = np.random.default_rng(0).standard_normal((64, 64))
+    fixed = hg.GaussianNoise(precision=4.0)
+    for model in (PROBLEMS["line128"](0).model(), hg.Model(None, image, noise=fixed)):
         hg.sample(model, 5, warmup=0, method="gibbs", solver="cholesky", progress=False)
     return {"seconds": time.perf_counter() - start}
 

@@ -86,7 +86,9 @@ def cuqi_ugla(*, values, columns, pointers, y, shape, draws):
     noise, rate = Gamma(1, 1e-4, name="noise"), Gamma(1, 1e-4, name="d")
     x = LMRF(0, lambda d: 1 / d, bc_type="neumann", geometry=A.domain_geometry, name="x")
     data = Gaussian(A @ x, lambda noise: 1 / noise, name="data")
-    steps = {"x": UGLA(maxit=200), "noise": Conjugate(), "d": ConjugateApprox()}
+    # From its default start at zero it stays in the mode that takes all signal for noise.
+    field = UGLA(maxit=200, initial_point=y)
+    steps = {"x": field, "noise": Conjugate(), "d": ConjugateApprox()}
     sampler = HybridGibbs(JointDistribution(noise, rate, x, data)(data=y), steps)
     sampler.warmup(draws // 5)
     sampler.sample(draws)
