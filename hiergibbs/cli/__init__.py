@@ -4,6 +4,8 @@ import io
 import sys
 from collections.abc import Sequence
 
+from hiergibbs.cli.advice import with_options
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status; a mistake is reported on one line."""
@@ -18,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except typer.TyperException as error:
         return _fail(error.format_message(), status=2)
     except (ValueError, OSError, ImportError) as error:
-        return _fail(str(error))
+        return _fail(with_options(str(error)))
     except MemoryError as error:
         return _fail(f"out of memory. {error}")
 

@@ -165,11 +165,16 @@ def _model_options(
     options: RunOptions, data: Measurement, grid: tuple[int, ...], boundary: str | None
 ) -> dict[str, Any]:
     kind = getattr(hg, _PRIORS[options.prior])
+    noise, prior = (sd and sd**-2 for sd in (options.noise_sd, options.prior_sd))
     return {
         "prior": kind(
-            grid, order=options.order, boundary=boundary, nonnegative=options.nonnegative
+            grid,
+            order=options.order,
+            boundary=boundary,
+            precision=prior,
+            nonnegative=options.nonnegative,
         ),
-        "noise": hg.GaussianNoise(sd=data.sd),
+        "noise": hg.GaussianNoise(sd=data.sd, precision=noise),
     }
 
 

@@ -57,6 +57,17 @@ Order = Annotated[
     int, Option(min=0, max=2, metavar="N", help="Penalise 0: values, 1: slopes, 2: curvature.")
 ]
 Nonnegative = Annotated[bool, Option("--nonnegative", help="Restrict x to be at least zero.")]
+NoiseSd = Annotated[
+    float | None,
+    Option(
+        metavar="NUMBER",
+        help="Fix the noise level; with error bars, their factor. Default: inferred.",
+    ),
+]
+PriorSd = Annotated[
+    float | None,
+    Option(metavar="NUMBER", help="Fix the scale of what --order penalises. Default: inferred."),
+]
 
 Draws = Annotated[
     int | None,
@@ -107,9 +118,16 @@ class RunOptions:
     prior: str
     order: int
     nonnegative: bool
+    noise_sd: float | None
+    prior_sd: float | None
     draws: int | None
     chains: int
     seed: int | None
     cores: int | None
     store: Path | None
     keep_x: bool | None
+
+    def __post_init__(self) -> None:
+        for option, sd in (("--noise-sd", self.noise_sd), ("--prior-sd", self.prior_sd)):
+            if sd is not None and not 1e-150 < sd < 1e150:
+                raise ValueError(f"{option} must be between 1e-150 and 1e150; got {sd:g}")

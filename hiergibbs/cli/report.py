@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from hiergibbs.cli.advice import with_options
 from hiergibbs.cli.outputs import Labels, Outputs, replacing, write_estimate
 from hiergibbs.plots import plot
 from hiergibbs.plots.contents import batch_dim, scalar_draws
@@ -61,7 +62,10 @@ def _labelled(groups: dict[str, xr.Dataset], labels: Labels) -> dict[str, xr.Dat
 
 
 def _summary(groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> str:
-    posterior, estimate = groups["posterior"], groups["estimate"]
+    # With both precisions fixed and x not kept there is no posterior group.
+    posterior, estimate = groups.get("posterior", xr.Dataset()), groups["estimate"]
+    sizes = posterior.sizes
+    length = f"{sizes['chain']} chains of {sizes['draw']} draws; method" if sizes else "Method"
     rows = [("", "median", "95% interval", "R-hat", "ESS")]
     for name, draws in scalar_draws(posterior).items():
         batch = batch_dim(draws)
@@ -85,13 +89,11 @@ def _summary(groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> str:
     mean, sd = estimate["x_mean"], estimate["x_sd"]
     lines = [
         "",
-        *table,
-        "",
+        *([*table, ""] if len(rows) > 1 else []),
         f"The mean of x runs from {float(mean.min()):.4g} to {float(mean.max()):.4g}; "
         f"its median standard deviation is {float(sd.median()):.3g}.",
-        f"{posterior.sizes['chain']} chains of {posterior.sizes['draw']} draws; "
-        f"method {attrs['method']}, solver {attrs['solver']}, seed {attrs['seed']}.",
-        *str(attrs.get("notes", "")).splitlines(),
+        f"{length} {attrs['method']}, solver {attrs['solver']}, seed {attrs['seed']}.",
+        *map(with_options, str(attrs.get("notes", "")).splitlines()),
     ]
     return "\n".join(lines)
 

@@ -17,6 +17,7 @@ from scipy.ndimage import convolve
 
 import hiergibbs as hg
 from hiergibbs.cli import main, report
+from hiergibbs.samplers.collapsed import CollapsedSampler
 
 PSF = np.array([[0, 1, 0], [1, 4, 2], [0, 0, 0]]) / 8
 QUICK = "--draws 20 --chains 2 --seed 1"
@@ -112,7 +113,7 @@ class TestFormats:
         assert_allclose(written["'=time"], time)
         assert_allclose(written["mean"], hg.sample(model, **OPTIONS)["estimate"]["x_mean"])
 
-    def test_many_columns_with_a_degenerate_one(self):
+    def test_many_columns_with_a_degenerate_one(self, capsys):
         A, x, Y = problem(sets=3)
         Y[:, 1] = 0
         scipy.io.mmwrite("A.mtx", A)
@@ -122,6 +123,7 @@ class TestFormats:
         assert_allclose(written[["a", "c"]], x[:, ::2], atol=0.02)
         assert list(written) == ["a", "b", "c"]
         assert written["b"].isna().all()
+        assert "--noise-sd" in capsys.readouterr().out
 
     def test_data_sets_in_rows_with_their_own_error_bars(self):
         A, x, Y = problem(sets=2)
@@ -144,6 +146,45 @@ class TestFormats:
         np.savez("in.npz", A=A, y=y)
         assert run(f"solve --matrix in.npz:A --data in.npz:y --nonnegative -o out {QUICK}") == 0
         assert np.load("out/mean.npy").min() > 0
+
+    @pytest.mark.parametrize("keep", ["--keep-x", "--no-keep-x"])
+    def test_fixed_levels_rescue_constant_data(self, keep, capsys):
+        np.savez("in.npz", A=np.eye(8), y=np.full(8, 3.0))
+        command = f"solve --matrix in.npz:A --data in.npz:y -o out --seed 1 --draws 1000 {keep}"
+        assert run(command) == 1
+        assert "a value. --noise-sd and --prior-sd fix" in capsys.readouterr().err
+        assert run(f"{command} --noise-sd 0.5 --prior-sd 2") == 0
+        D = np.diff(np.eye(8), axis=0)
+        sd = np.sqrt(np.diag(np.linalg.inv(np.eye(8) / 0.5**2 + D.T @ D / 2**2)))
+        assert_allclose(np.load("out/sd.npy"), sd, rtol=4 / np.sqrt(2 * 4000))
+        assert (abs(np.load("out/mean.npy") - 3) < 4 * sd / np.sqrt(4000)).all()
+
+    def test_an_interrupted_run_resumes_from_its_store(self, capsys, monkeypatch):
+        A, _, y = problem()
+        np.savez("in.npz", A=A, y=y)
+        command = "solve --matrix in.npz:A --data in.npz:y --draws 1500 --chains 2 --cores 1"
+        advance, calls = CollapsedSampler.advance, []
+
+        def interrupted_once(*arguments):
+            calls.append(None)
+            if len(calls) == 3:
+                raise KeyboardInterrupt
+            return advance(*arguments)
+
+        monkeypatch.setattr(CollapsedSampler, "advance", interrupted_once)
+        assert run(f"{command} -o out --store run.zarr") == 130
+        assert "resumes from run.zarr" in capsys.readouterr().out
+        assert not Path("out").exists()
+        before = len(calls)
+        assert run(f"{command} -o out --store run.zarr") == 0
+        resumed, after = az.from_netcdf("out/posterior.nc"), len(calls)
+        assert run(f"{command} -o unbroken --seed {resumed['posterior'].attrs['seed']}") == 0
+        assert after - before < len(calls) - after
+        unbroken = az.from_netcdf("unbroken/posterior.nc")
+        assert_array_equal(resumed["posterior"]["x"], unbroken["posterior"]["x"])
+        assert_array_equal(np.load("out/mean.npy"), np.load("unbroken/mean.npy"))
+        assert run(f"{command} -o other --store run.zarr --order 2") == 1
+        assert "run.zarr" in capsys.readouterr().err
 
     def test_overwriting_must_be_asked_for(self):
         A, x, y = problem()
@@ -168,6 +209,7 @@ class TestFormats:
         ("deconvolve image.npy --psf psf.npy -o out --store out", "a name of its own"),
         ("deconvolve image.npy --psf psf.npy -o out --center 3,0", "not a point of the 3 x 3"),
         ("deconvolve image.npy --psf psf.npy -o out --sd psf.npy", "error bars are 3 x 3"),
+        ("deconvolve image.npy --psf psf.npy -o out --noise-sd 0", "--noise-sd must be"),
         ("deconvolve cube.npy --psf psf.npy -o out", "give --channel-axis"),
         ("deconvolve cube.npy --psf cube.npy -o out.csv", "cannot hold a 3-D result"),
         ("deconvolve table.csv --psf psf.npy -o out", "choose with --column"),

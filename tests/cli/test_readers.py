@@ -3,6 +3,8 @@
 import bz2
 import gzip
 import pickle
+import re
+from zipfile import ZipFile
 
 import h5py
 import imagecodecs
@@ -170,6 +172,33 @@ def test_workbook_sheets(tmp_path):
     assert_array_equal(read(f"{tmp_path}/t.xlsx:second").values, 2 * VALUES)
     with pytest.raises(ValueError, match=r"more than one sheet \(Sheet, Second\)"):
         read(f"{tmp_path}/t.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("cell", "is_calculated", "expected"),
+    [
+        ('<c r="B3"><f>A3*2</f><v/></c>', False, None),
+        ('<c r="B3"><f>A3*2</f><v>0</v></c>', False, None),
+        ('<c r="B3"><f>A3*0</f><v>0</v></c>', True, 0),
+        ('<c r="B3"><f>A3*2</f><v>4</v></c>', False, 4),
+        ('<c r="B3" t="str"><f>""</f><v></v></c>', True, np.nan),
+    ],
+)
+def test_workbook_formulas_need_a_saved_value(tmp_path, cell, is_calculated, expected):
+    book = openpyxl.Workbook()
+    for row in [["time", "signal"], [1, 5], [2, "=1"], [3, 7]]:
+        book.active.append(row)
+    book.calculation.fullCalcOnLoad = None if is_calculated else True
+    book.save(tmp_path / "plain.xlsx")
+    path = tmp_path / "t.xlsx"
+    with ZipFile(tmp_path / "plain.xlsx") as plain, ZipFile(path, "w") as edited:
+        for name in plain.namelist():
+            edited.writestr(name, re.sub('<c r="B3".*?</c>', cell, plain.read(name).decode()))
+    if expected is None:
+        with pytest.raises(ValueError, match="cell B3 of sheet 'Sheet' is a formula with no saved"):
+            read(str(path))
+    else:
+        assert_array_equal(read(str(path)).values[:, 1], [5, expected, 7])
 
 
 def test_png_keeps_16_bit_colour_and_transparent_pixels_are_missing(tmp_path):

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-from hiergibbs.cli.readers import arrays, images, tables
+from hiergibbs.cli.readers import arrays, images, tables, workbooks
 from hiergibbs.cli.readers.contents import Contents, TextOptions
 
 _READERS: dict[str, Callable[[Path, str | None, TextOptions], Contents]] = {
@@ -16,7 +16,7 @@ _READERS: dict[str, Callable[[Path, str | None, TextOptions], Contents]] = {
     **dict.fromkeys((".mtx", ".mm"), arrays.read_matrix_market),
     ".mat": arrays.read_matlab,
     **dict.fromkeys((".h5", ".hdf5"), arrays.read_hdf5),
-    **dict.fromkeys((".xlsx", ".xlsm"), tables.read_workbook),
+    **dict.fromkeys((".xlsx", ".xlsm"), workbooks.read_workbook),
 }
 _UNSUPPORTED = {
     **dict.fromkeys((".xls", ".ods"), "save it as .xlsx or .csv"),

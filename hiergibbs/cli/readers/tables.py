@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from hiergibbs.cli.readers import cells
-from hiergibbs.cli.readers.contents import Contents, TextOptions, choose_entry
+from hiergibbs.cli.readers.contents import Contents, TextOptions
 
 OPENERS: dict[str, Callable[..., Any]] = {".bz2": bz2.open, ".gz": gzip.open, ".xz": lzma.open}
 
@@ -33,25 +33,6 @@ def read_text(path: Path, entry: str | None, options: TextOptions) -> Contents:
     opener = OPENERS.get(path.suffix.lower(), open)
     with opener(path, "rt", encoding=options.encoding, errors="replace") as file:
         return parse_table([line.rstrip("\n") for line in file], options)
-
-
-def read_workbook(path: Path, entry: str | None, options: TextOptions) -> Contents:
-    """Read one sheet of an Excel workbook."""
-    import openpyxl
-
-    def spell(value: Any) -> str:
-        if isinstance(value, float):
-            return f"{value:.17e}"  # exact, and never mistaken for grouped thousands
-        return "" if value is None else " ".join(str(value).replace('"', "").split())
-
-    book = openpyxl.load_workbook(path, data_only=True)
-    sheets = {
-        sheet.title: sheet
-        for sheet in book.worksheets
-        if any(cells.is_number(spell(value)) for row in sheet.values for value in row)
-    }
-    rows = choose_entry(sheets, entry, "sheet").values
-    return parse_table(["\t".join(map(spell, row)) for row in rows], options, separator="\t")
 
 
 @dataclass(frozen=True)
