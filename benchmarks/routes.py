@@ -46,9 +46,9 @@ CASES = {
     "24×30, open": lambda: blurred((24, 30), tilted_psf(5), "open", 0.02),
     "40², 11×11 PSF": lambda: blurred((40, 40), tilted_psf(11), "zero", 0.003),
     "40², periodic, 20% missing": lambda: blurred((40, 40), tilted_psf(7), "periodic", 0.05, 0.2),
-    "70×90, separable": lambda: blurred((70, 90), separable(7), "zero", 0.01),
-    "80², 3×3 PSF, open": lambda: blurred((80, 80), tilted_psf(3), "open", 0.03),
-    "80², 9×9 PSF, open, noise 1e-3": lambda: blurred((80, 80), tilted_psf(9), "open", 1e-3),
+    "45×60, separable": lambda: blurred((45, 60), separable(7), "zero", 0.01),
+    "56², 3×3 PSF, open": lambda: blurred((56, 56), tilted_psf(3), "open", 0.03),
+    "56², 9×9 PSF, open, noise 1e-3": lambda: blurred((56, 56), tilted_psf(9), "open", 1e-3),
     "Tomography 36², 12 angles": lambda: tomography(36, 12),
 }
 

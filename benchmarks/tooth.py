@@ -1,6 +1,7 @@
 """Measured tomography through a bare LinearOperator, judged on angles left out.
 
-The data are `tooth.h5` from the TomoPy repository, which is not part of this project.
+The data are `tooth.h5` from the TomoPy repository, which is not part of this project. A run takes
+about four minutes.
 """
 
 import argparse
@@ -54,7 +55,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", help="tooth.h5")
     parser.add_argument("--side", type=int, default=256)
-    parser.add_argument("--draws", type=int, default=20)
+    parser.add_argument("--draws", type=int, default=10)
     parser.add_argument("--leave-out", type=int, default=10, help="every such angle; 0 for none")
     options = parser.parse_args()
     use_one_core()
