@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hiergibbs.errors import ConditioningError, DegenerateDataError, ImproperPosteriorError
+from hiergibbs.errors import ConditioningError
 from hiergibbs.model import Model
+from hiergibbs.model.labels import from_container, numbered
 from hiergibbs.results.layout import Layout, Stack
 from hiergibbs.samplers.base import Sampler
 from hiergibbs.samplers.choice import choose_sampler, sampler_on
-from hiergibbs.samplers.stacked import StackedSampler
+from hiergibbs.samplers.stacked import DATA_SET_FAILURES, StackedSampler
 from hiergibbs.sampling import Options, run_sampler
 from hiergibbs.solvers.base import Solver
 from hiergibbs.validation import real_array
-
-_DEGENERATE = (DegenerateDataError, ImproperPosteriorError, ConditioningError)
 
 
 def sample_many(
@@ -54,18 +53,23 @@ def sample_stack(
     build: Callable[[Any, Any], Model], data: Any, noise: Any, dim: str, axis: int, options: Options
 ) -> Any:
     """Sample the model that `build` makes of each slice of `data` along `axis`, and its noise."""
-    values = np.moveaxis(real_array(data, "the data", missing=True), axis, 0)
-    if values.ndim < 2 or not len(values):
-        raise ValueError(f"the data must stack data sets along an axis; got shape {values.shape}")
+    given = real_array(data, "the data", missing=True)
+    if given.ndim < 2 or not given.size:
+        raise ValueError(f"the data must stack data sets along an axis; got shape {given.shape}")
+    axis %= given.ndim
+    values = np.moveaxis(given, axis, 0)
     slices: Any = values
     coords = {}
-    if isinstance(data, xr.DataArray):
-        dim = str(data.dims[axis])
-        slices = [data.isel({dim: k}, drop=True) for k in range(len(values))]
-        coords = {dim: data[dim].values}
+    if labels := from_container(data, "y", given.shape):
+        labelled = xr.DataArray(given, labels.coords, labels.dims)
+        if labels.dims[axis] == numbered("y", given.shape).dims[axis]:
+            labelled = labelled.rename({labels.dims[axis]: dim})
+        dim = str(labelled.dims[axis])
+        slices = [labelled.isel({dim: k}, drop=True) for k in range(len(values))]
+        coords = {str(k): (c.dims, c.values) for k, c in labelled.coords.items() if dim in c.dims}
 
     own_noises = None
-    if np.shape(getattr(noise, "sd", 0)) == np.shape(data):
+    if np.shape(getattr(noise, "sd", 0)) == given.shape:
         own_noises = [noise.replace(sd=sd) for sd in np.moveaxis(noise.sd, axis, 0)]
 
     def prepare() -> tuple[Sampler, Layout]:
@@ -82,13 +86,16 @@ def sample_stack(
                     model = build(y, own_noises[position] if own_noises else noise)
                 members[position] = model, _sampler(model, like and like[1], options)
                 first_with_gaps.setdefault(gaps, members[position])
-            except _DEGENERATE as error:
+            except DATA_SET_FAILURES as error:
                 errors[position] = error
+            except ValueError as error:
+                error.args = (f"{error} (in data set {position} along axis {axis})",)
+                raise
         if not members:
             raise errors[0]
         models, samplers = zip(*members.values(), strict=True)
         reasons = {position: str(error) for position, error in errors.items()}
-        stack = Stack(dim, values, list(members), reasons, coords, axis % values.ndim)
+        stack = Stack(dim, values, list(members), reasons, coords, axis)
         size = int(np.prod(models[0].shape))
         return StackedSampler(samplers, stack.positions, len(values), size), Layout(models, stack)
 

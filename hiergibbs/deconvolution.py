@@ -8,7 +8,7 @@ from hiergibbs.batches import sample_stack
 from hiergibbs.model import Model
 from hiergibbs.operators import Convolution
 from hiergibbs.sampling import Options, sample
-from hiergibbs.validation import one_of
+from hiergibbs.validation import one_of, whole_number
 
 
 def deconvolve(
@@ -20,6 +20,8 @@ def deconvolve(
     prior: Any = None,
     noise: Any = None,
     center: Any = None,
+    coords: Any = None,
+    components: Any = None,
     nonnegative: bool = False,
     **sample_options: Any,
 ) -> Any:
@@ -35,7 +37,7 @@ def deconvolve(
         What lies outside the frame. With "open" the scene goes on, and is inferred.
     channel_axis
         The axis of colour or other channels; each gets its own precisions.
-    prior, noise, nonnegative
+    prior, noise, coords, components, nonnegative
         As in `Model`, for one channel. Error bars may also have the shape of `data`.
     center
         As in `Convolution`.
@@ -49,13 +51,10 @@ def deconvolve(
     """
 
     def build(y: Any, noise: Any) -> Model:
-        return Model(
-            Convolution(psf, np.shape(y), boundary, center),
-            y,
-            prior,
-            noise,
-            nonnegative=nonnegative,
-        )
+        shape = np.shape(y)
+        is_column = shape[1:] == (1,) and np.ndim(psf) < 2
+        blur = Convolution(psf, shape[:1] if is_column else shape, boundary, center)
+        return Model(blur, y, prior, noise, coords, components=components, nonnegative=nonnegative)
 
     axes = np.ndim(data)
     if channel_axis is None:
@@ -65,5 +64,9 @@ def deconvolve(
                 "say which axis holds colours or separate images"
             )
         return sample(build(data, noise), **sample_options)
-    one_of(channel_axis, "channel_axis", range(-axes, axes))
+    one_of(
+        whole_number(channel_axis, "channel_axis", minimum=-axes),
+        "channel_axis",
+        range(-axes, axes),
+    )
     return sample_stack(build, data, noise, "channel", channel_axis, Options(**sample_options))

@@ -1,5 +1,9 @@
 """The failures and warnings that callers may want to tell apart."""
 
+import sys
+import traceback
+import warnings
+
 
 class ImproperPosteriorError(ValueError):
     """The posterior has infinite mass, so there is nothing to sample."""
@@ -19,3 +23,12 @@ class UnsupportedModelError(ValueError):
 
 class ConvergenceWarning(UserWarning):
     """The chains stopped before they met the convergence targets."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, so that Python repeats it for each of their calls."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    depth = next((k for k, name in enumerate(modules) if not name.startswith("hiergibbs.")), 0)
+    warnings.warn(message, category, stacklevel=depth + 1)

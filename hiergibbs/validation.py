@@ -13,10 +13,10 @@ Array = NDArray[np.float64]
 def real_array(value: Any, name: str, *, missing: bool = False) -> Array:
     """Return a read-only float64 copy in C order; `missing` allows NaN and masked entries."""
     try:
-        array = np.ma.asanyarray(value) if np.ma.isMaskedArray(value) else np.asarray(value)
+        array = np.asarray(_gaps_as_nan(value))
         is_complex = np.iscomplexobj(array)
         if not is_complex:
-            array = np.asarray(np.ma.filled(array.astype(np.float64, order="C"), np.nan))
+            array = array.astype(np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from error
     if is_complex:
@@ -31,6 +31,18 @@ def real_array(value: Any, name: str, *, missing: bool = False) -> Array:
         raise ValueError(f"{name} must be {allowed}; got {array[index]}{where}")
     array.flags.writeable = False
     return array
+
+
+def _gaps_as_nan(value: Any) -> Any:
+    """Replace masked entries and pandas' NA, which `np.asarray` would unmask or choke on."""
+    if np.ma.isMaskedArray(value):
+        return np.where(np.ma.getmaskarray(value), np.nan, np.ma.getdata(value))
+    if isinstance(value, list | tuple):
+        nested = any(issubclass(k, np.ma.MaskedArray | list | tuple) for k in set(map(type, value)))
+        return [_gaps_as_nan(item) for item in value] if nested else value
+    if hasattr(value, "isna") and np.asarray(value).dtype == object:
+        return np.where(value.isna(), np.nan, np.asarray(value))
+    return value
 
 
 def positive_number(value: Any, name: str) -> float:

@@ -1,12 +1,14 @@
 """Channels, and many data sets for one operator."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
 import hiergibbs as hg
 from hiergibbs.solvers.spectral.dense import DenseModes
 from tests.exact import assert_matches
+from tests.results.compare import assert_same_result
 
 PSF = np.outer([0.25, 0.5, 0.25], [0.25, 0.5, 0.25])
 
@@ -70,3 +72,54 @@ def test_data_sets_share_the_set_up_and_degenerate_ones_are_flagged(monkeypatch)
         assert_equals_separate_fit(x.sel(dataset=row), hg.Model(A, Y[row]))
     with pytest.raises(hg.DegenerateDataError):
         hg.sample_many(A, np.zeros((2, 40)))
+
+
+ROWS = np.sin(np.arange(30) / 3) + 0.3 * np.random.default_rng(3).standard_normal((3, 30))
+LINE_PSF = [0.25, 0.5, 0.25]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        [np.ma.masked_greater(row, 0.9) for row in ROWS],
+        pd.DataFrame(ROWS).astype("Float64").mask(ROWS > 0.9),
+    ],
+    ids=["masked rows", "nullable frame"],
+)
+def test_gaps_in_any_container_are_missing(data):
+    observed = hg.sample_many(None, data, draws=5)["observed_data"]["y"]
+    np.testing.assert_array_equal(observed, np.where(ROWS > 0.9, np.nan, ROWS))
+
+
+def test_labels_survive_names_that_the_result_uses_or_cannot_hold():
+    frame = pd.DataFrame(ROWS.T, pd.Index(np.arange(30) / 2, name="time/s"), list("abc"))
+    mean = hg.deconvolve(frame, LINE_PSF, channel_axis=1, draws=5)["estimate"]["x_mean"]
+    assert mean.dims == ("time_per_s", "channel")
+    assert mean.sel(channel="b", time_per_s=1.5) == mean[3, 1]
+    image = xr.DataArray(ROWS, dims=["y", "x"], coords={"noise_sd": ("y", [4, 5, 6])})
+    mean = hg.sample_many(None, image, draws=5)["estimate"]["x_mean"]
+    assert mean.dims == ("y_axis", "x_axis")
+    np.testing.assert_array_equal(mean["noise_sd_axis"], [4, 5, 6])
+
+
+def test_a_column_is_a_line():
+    column, line = (
+        hg.deconvolve(y, LINE_PSF, draws=5, seed=0) for y in (ROWS[0, :, None], ROWS[0])
+    )
+    assert_same_result(column, line)
+
+
+def test_a_data_set_that_fails_while_sampling_is_flagged():
+    Y = [ROWS[0], np.repeat([0.0, 1, 0], 10)]
+    with pytest.warns(UserWarning, match="1 of 2 data sets are degenerate") as caught:
+        estimate = hg.sample_many(None, Y, prior=hg.Horseshoe(30), draws=300, seed=0)["estimate"]
+    assert caught[0].filename == __file__
+    np.testing.assert_array_equal(estimate["degenerate"], [False, True])
+    np.testing.assert_array_equal(estimate["x_lower"].isnull().all("x_dim_0"), [False, True])
+
+
+def test_a_mistake_names_its_data_set():
+    with pytest.raises(ValueError, match=r"sd must be positive.*data set 1 along axis 0"):
+        hg.sample_many(None, ROWS, noise=hg.GaussianNoise(sd=np.ones((3, 30)) * [[1], [0], [1]]))
+    with pytest.raises(ValueError, match="channel_axis"):
+        hg.deconvolve(ROWS, LINE_PSF, channel_axis=True)

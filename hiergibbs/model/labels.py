@@ -1,5 +1,6 @@
 """Names and coordinates of the axes of x and y, read without importing xarray or pandas."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,9 @@ import numpy as np
 from hiergibbs.operators.grids import Shape
 
 # A dimension cannot share its name with a variable or another dimension of the result.
-_TAKEN = ("x", "y", "chain", "draw")
+_TAKEN = re.compile(
+    r"x|y|chain|draw|log_ratio|degenerate|(x|noise|prior)_(sd|precision|mean|lower|upper).*"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +87,8 @@ def from_coords(coords: Any, shape: Shape) -> Labels:
 
 
 def _free(name: Any) -> str:
-    return f"{name}_axis" if name in _TAKEN else str(name)
+    name = str(name).replace("/", "_per_")  # a slash would start a group
+    return f"{name}_axis" if _TAKEN.fullmatch(name) else name
 
 
 def _values(labels: Any) -> np.ndarray:

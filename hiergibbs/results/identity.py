@@ -19,7 +19,8 @@ def model_identity(models: Sequence[Model]) -> dict[str, Any]:
     """
     digest = hashlib.sha256()
     for model in models:
-        for _, values in model.observed.values():
+        for dims, values in model.observed.values():
+            digest.update(repr((dims, model.dims)).encode())
             digest.update(np.isnan(values).tobytes())
             digest.update(np.nan_to_num(values).astype("<f8").tobytes())
         system = model.system

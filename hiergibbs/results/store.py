@@ -8,7 +8,7 @@ import json
 import os
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -54,10 +54,16 @@ class Store:
     """The disk side of a recording."""
 
     def __init__(
-        self, path: Path, run: dict[str, Any], recording: Recording, layout: Layout
+        self,
+        path: Path,
+        run: dict[str, Any],
+        recording: Recording,
+        layout: Layout,
+        derive: Callable[[np.ndarray], dict[str, np.ndarray]],
     ) -> None:
         """Open or create the store of `run`; refuse that of another run before writing to it."""
         self._path, self._recording, self._layout = path, recording, layout
+        self._derive = derive
         self._block_size = run["block_size"]
         self._arrays: dict[tuple[str, str], Any] = {}
         self._length = 0
@@ -113,6 +119,8 @@ class Store:
             saved |= {f"mean/{name}": moments.mean, f"squares/{name}": moments.squares}
         if count:
             saved["stride"] = recording.fields.stride
+            # Functions cannot be compared, but their values at one x can.
+            saved |= {f"check/{k}": v for k, v in self._derive(saved["mean/x"][None]).items()}
             for table in ("variables", "derived", "stats", "fields"):
                 # With `keep_x` the fields are in the Zarr arrays, and only their names are needed.
                 length = 0 if table == "fields" and recording.keep_x else count
@@ -143,6 +151,13 @@ class Store:
             }
 
         recording, count = self._recording, int(saved["count"])
+        for name, values in self._derive(saved["mean/x"][None]).items() if count else ():
+            before = saved[f"check/{name}"]
+            if values.shape != before.shape or not np.allclose(values, before, 1e-9, 0, True):
+                raise ValueError(
+                    f"{self._path} holds a run with another function as derived quantity "
+                    f"{name!r}; repeat that call, or name another store"
+                )
         self._written[chain] = recording.counts[chain] = count
         recording.moments[chain] = {
             name: RunningMoments(count, mean, saved[f"squares/{name}"])

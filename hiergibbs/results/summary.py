@@ -44,13 +44,15 @@ def sampled_estimate(
             variables[f"{name}_sd"] = layout.on_data_grid(name, sd)
         else:
             ends = _sample_interval(kept[name]) if interval.endswith("quantiles") else None
+            ends = ends if ends is None else np.where(np.isnan(mean), np.nan, ends)
             variables |= field_summary(name, layout, mean, sd, ends)
     precisions = recording.variables.head(chains, length)
     for term in layout.models[0].system.hyperpriors:
         sds = precisions[f"{term}_precision"] ** -0.5
         variables |= sd_summary(term, layout, np.quantile(sds, SD_LEVELS, axis=(0, 1)))
     if layout.stack:
-        flags = np.isin(np.arange(len(layout.stack.data)), list(layout.stack.reasons))
+        means = [recording.moments[chain]["x"].mean for chain in chains]
+        flags = np.any([np.isnan(mean.reshape(len(mean), -1)[:, 0]) for mean in means], axis=0)
         variables["degenerate"] = (layout.stack_dims, flags)
     return layout.dataset(variables).assign_attrs(interval=interval)
 
@@ -74,12 +76,12 @@ def sd_summary(term: str, layout: Layout, quantiles: Array) -> dict[str, Labelle
 def estimate_notes(estimate: xr.Dataset, layout: Layout) -> list[str]:
     """Describe degenerate data sets, and intervals that are too wide to mean much."""
     notes = []
-    if layout.stack and layout.stack.reasons:
-        places, reasons = zip(*layout.stack.reasons.items(), strict=True)
+    if layout.stack and len(places := np.flatnonzero(estimate["degenerate"])):
+        reason = layout.stack.reasons.get(places[0], "sampling failed; run it alone to see why")
         listed = ", ".join(map(str, places[:10])) + (", …" if len(places) > 10 else "")
         notes.append(
-            f"{len(places)} of {len(layout.stack.data)} data sets are degenerate and NaN "
-            f"throughout (counting from 0: {listed}). In the first, {reasons[0]}."
+            f"{len(places)} of {len(layout.stack.data)} data sets are degenerate, and their "
+            f"estimates NaN (counting from 0: {listed}). In the first, {reason}."
         )
     for name in layout.models[0].system.hyperpriors:
         lower, upper = (estimate.variables[f"{name}_sd_{end}"].values for end in ("lower", "upper"))

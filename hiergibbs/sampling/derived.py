@@ -52,7 +52,10 @@ def evaluate(derived: Derived, x: Array, layout: Layout) -> dict[str, np.ndarray
 
 
 def _numbers(name: str, values: list[Any]) -> Array:
-    array = np.array(values)
+    try:
+        array = np.array(values)
+    except ValueError:
+        raise ValueError(f"derived quantity {name!r} must have one shape for all draws") from None
     if array.dtype.kind not in "biuf":
         raise ValueError(f"derived quantity {name!r} must return real numbers; got {array.dtype}")
     return array.astype(np.float64)

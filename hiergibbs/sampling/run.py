@@ -2,10 +2,10 @@
 
 import secrets
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hiergibbs import __version__
-from hiergibbs.errors import ConvergenceWarning
+from hiergibbs.errors import ConvergenceWarning, warn
 from hiergibbs.model import Model
 from hiergibbs.parallel import one_blas_thread, thread_count
 from hiergibbs.results.container import to_container
@@ -27,11 +27,13 @@ from hiergibbs.samplers.base import Sampler
 from hiergibbs.samplers.choice import choose_sampler
 from hiergibbs.sampling import stopping
 from hiergibbs.sampling.chains import Chains
-from hiergibbs.sampling.derived import Derived, check_derived
+from hiergibbs.sampling.derived import Derived, check_derived, evaluate
 from hiergibbs.sampling.progress import Report, progress_bar
 from hiergibbs.validation import positive_number, whole_number
 
 MEMORY_BUDGET = 2 * 2**30
+
+Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Options:
     draws: int | None = None
     chains: int = 4
     warmup: int | None = None
-    seed: int | np.random.Generator | None = None
+    seed: Seed = None
     method: str = "auto"
     solver: str = "auto"
     cores: int | None = None
@@ -55,10 +57,12 @@ class Options:
     def __post_init__(self) -> None:
         whole_number(self.chains, "chains")
         positive_number(self.memory_budget, "memory_budget")
-        for name, minimum in (("draws", 1), ("warmup", 0), ("seed", 0), ("cores", 1)):
+        for name, minimum in (("draws", 1), ("warmup", 0), ("cores", 1)):
             value = getattr(self, name)
-            if value is not None and not isinstance(value, np.random.Generator):
+            if value is not None:
                 whole_number(value, name, minimum=minimum)
+        if not isinstance(self.seed, np.random.Generator | np.random.SeedSequence | None):
+            whole_number(self.seed, "seed", minimum=0)
 
 
 def sample(
@@ -67,7 +71,7 @@ def sample(
     *,
     chains: int = 4,
     warmup: int | None = None,
-    seed: int | np.random.Generator | None = None,
+    seed: Seed = None,
     method: str = "auto",
     solver: str = "auto",
     cores: int | None = None,
@@ -155,15 +159,15 @@ def run_sampler(prepare: Callable[[], tuple[Sampler, Layout]], options: Options)
     if chains.store and outcome != "interrupted":
         chains.store.finish(groups["estimate"], attrs)
     for note in notes:
-        warnings.warn(note, stacklevel=3)
+        warn(note)
     for note in complaint:
-        warnings.warn(note, ConvergenceWarning, stacklevel=3)
+        warn(note, ConvergenceWarning)
     return to_container(groups, attrs)
 
 
 def _seed(options: Options) -> int:
-    if isinstance(options.seed, np.random.Generator):
-        return int(options.seed.integers(2**63))
+    if isinstance(options.seed, np.random.Generator | np.random.SeedSequence):
+        return int(np.random.default_rng(options.seed).integers(2**63))
     stored = None
     if options.store is not None:
         from hiergibbs.results.store import stored_run
@@ -194,7 +198,13 @@ def _open_chains(sampler: Sampler, layout: Layout, seed: int, options: Options) 
             "keep_x": bool(options.keep_x),
             "derived": sorted(derived),
         }
-        store = Store(Path(options.store), settings, recording, layout)
+        store = Store(
+            Path(options.store),
+            settings,
+            recording,
+            layout,
+            partial(evaluate, derived, layout=layout),
+        )
     threads = min(thread_count(options.cores), options.chains)
     return Chains(
         sampler, layout, recording, store, derived, seed, warmup, threads, options.executor

@@ -31,7 +31,7 @@ def shortfalls(variables: Mapping[str, np.ndarray]) -> Iterator[str]:
     for name, values in variables.items():
         for index in np.ndindex(values.shape[2:]):
             draws = values[:, :, *index]
-            if np.isnan(draws).all():  # a degenerate data set of a stack
+            if np.isnan(draws).any():  # a degenerate data set of a stack
                 continue
             spread, size = rhat(draws), bulk_ess(draws)
             if not (spread <= LARGEST_RHAT and size >= SMALLEST_ESS):

@@ -115,7 +115,7 @@ hg.sample(model, 1000, store="run.zarr", derived={{"total": total}}, **{OPTIONS}
     seen = []
     derived = {"total": lambda x: seen.append(1) or x.sum()}
     result = hg.sample(line_model, 1000, store=tmp_path / "run.zarr", derived=derived, **OPTIONS)
-    assert len(seen) == 1000
+    assert 1000 <= len(seen) < 1050  # checkpoints call it too
     assert_same_result(result, hg.sample(line_model, 1000, derived=derived, **OPTIONS))
     assert_store_holds(tmp_path / "run.zarr", result)
 
@@ -140,6 +140,15 @@ def test_another_run_is_refused_and_the_store_untouched(line_model, tmp_path):
             hg.sample(line_model, 300, store=store, **OPTIONS | change)
     with pytest.raises(ValueError, match="already holds 300"):
         hg.sample(line_model, 100, store=store, **OPTIONS)
+    assert contents(store) == before
+
+
+def test_an_edited_derived_function_is_refused(line_model, tmp_path):
+    store = tmp_path / "run.zarr"
+    hg.sample(line_model, 250, store=store, derived={"end": np.min}, **OPTIONS)
+    before = contents(store)
+    with pytest.raises(ValueError, match="another function as derived quantity 'end'"):
+        hg.sample(line_model, 500, store=store, derived={"end": np.max}, **OPTIONS)
     assert contents(store) == before
 
 
