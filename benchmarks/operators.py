@@ -14,7 +14,7 @@ CUQIPY_ITERATIONS = (500, 40)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=250, help="in each of 4 chains")
+    parser.add_argument("--draws", type=int, default=500, help="in each of 4 chains")
     parser.add_argument("--time-scale", type=float, default=1.0, help="multiplies CUQIpy's time")
     options = parser.parse_args()
     use_one_core()
