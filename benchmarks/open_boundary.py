@@ -2,6 +2,7 @@
 
     python -m benchmarks.open_boundary [1024 128 4096]
 
+By default 1024² and 128³ run; 4096² takes a few minutes more and about 7 GiB.
 Each size runs in a process of its own: four chains, two at a time, with `keep_x=False`. Times are
 processor time summed over the threads. A sweep includes recording its draw, but no set-up.
 """

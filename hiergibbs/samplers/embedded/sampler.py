@@ -119,8 +119,11 @@ class EmbeddedSampler:
             point[k] = np.clip(point[k], low + room, high - room)
         return point
 
-    def _principal_spacings(self, point: Array, rng: np.random.Generator) -> Array:
-        """Return steps along which log λ and log δ are uncorrelated given typical complete data."""
+    def _leap(self, point: Array, rng: np.random.Generator) -> Array:
+        """Move the point by quadrature, which reaches any distance, and set the fine spacings.
+
+        They lie along the directions in which log λ and log δ are uncorrelated given the fill.
+        """
         completer, system = self._completer, self.solver.system
         data, prior = system.terms
         completed = replace(data, rank=system.size + completer.embedding.noisy_count)
@@ -129,9 +132,11 @@ class EmbeddedSampler:
         unknown = list(self._hyperpriors)
         draws = np.array([log_noise, log_noise + log_ratio])[unknown]
         variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(draws)))
-        spacings = np.zeros((len(unknown), 2))
-        spacings[:, unknown] = (directions * np.sqrt(np.clip(variances, 0, 1))).T
-        return _FINE_SPACING * spacings
+        self._spacings = np.zeros((len(unknown), 2))
+        self._spacings[:, unknown] = _FINE_SPACING * (directions * variances.clip(0, 1) ** 0.5).T
+        point = point.copy()
+        point[unknown] = draws[:, rng.integers(draws.shape[1])]
+        return self._supported(point)
 
     def _check_noise_moves(self, point: Array) -> None:
         """Refuse a λ that the data leave open while the fill pins it, as at zeros of the PSF."""
@@ -155,9 +160,9 @@ class EmbeddedSampler:
 
     def _run_pilot(self, rng: np.random.Generator) -> None:
         """Run ever longer stretches until one has about the mean of the one before."""
-        point = self._centre
+        point = self._leap(self._leap(self._centre, rng), rng)
         for length in _PILOT_LENGTHS:
-            self._spacings = self._principal_spacings(point, rng)
+            point = self._leap(point, rng)
             points = np.empty((length, 2))
             for sweep in range(length):
                 points[sweep] = point = self._sweep(point, rng)[0]

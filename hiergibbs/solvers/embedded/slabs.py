@@ -41,7 +41,7 @@ class SlabSolve:
         self._factors = np.zeros((-(-len(columns) // _LANES), len(row), _LANES), np.float32)
         for start, factors in zip(range(0, len(columns), _LANES), self._factors, strict=True):
             part = columns[start : start + _LANES]
-            entries = part.take(abs(lag), axis=1)
+            entries = part[:, np.abs(lag)]
             matrices = entries.real - (entries.imag * np.sign(lag))[..., ::-1]
             matrices += RIDGE * width * part.real[:, :1, None] * np.eye(width)
             roots = np.linalg.cholesky(matrices)
