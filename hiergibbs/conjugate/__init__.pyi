@@ -1,4 +1,3 @@
-from . import updates as updates
 from .counts import Beta as Beta
 from .counts import Dirichlet as Dirichlet
 from .entropy import maximum_entropy as maximum_entropy

@@ -1,8 +1,9 @@
 """The methods that every family shares, and the checks of their arguments."""
 
 import copy
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -35,12 +36,15 @@ class Family(ABC):
 
     def update(self, data: Any, **known: Any) -> Self:
         """Return the posterior ∝ p(data | θ) p(θ), leaving this distribution unchanged."""
-        return self._observe(data, **{**self._known, **known})[0]
+        posterior, log_evidence = self._observe(data, **self._settings(self._observe, known))
+        if log_evidence == -np.inf:
+            raise ValueError(f"the data are impossible under {self!r}, so there is no posterior")
+        return posterior
 
     def log_evidence(self, data: Any, **known: Any) -> float:
         """Return log ∫ p(data | θ) p(θ) dθ, with every constant of the likelihood."""
         self._require_proper("evidence")
-        return float(self._observe(data, **{**self._known, **known})[1])
+        return float(self._observe(data, **self._settings(self._observe, known))[1])
 
     def evidence(self, data: Any, **known: Any) -> DataEvidence:
         """Return the log evidence labelled with its data, for `hiergibbs.compare`."""
@@ -50,7 +54,7 @@ class Family(ABC):
     def predictive(self, **known: Any) -> Any:
         """Return the distribution ∫ p(y | θ) p(θ) dθ of one new observation y."""
         self._require_proper("predictive distribution")
-        return self._predictive(**{**self._known, **known})
+        return self._predictive(**self._settings(self._predictive, known))
 
     def mean(self) -> Any:
         """Return the mean of θ."""
@@ -80,6 +84,16 @@ class Family(ABC):
 
     def _mean(self) -> Any:
         return self._distribution().mean()
+
+    def _settings(self, method: Callable[..., Any], known: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the constructor's keywords with a call's on top, if `method` takes those."""
+        if known and not (spec := inspect.getfullargspec(method)).varkw:
+            taken = [name for name in spec.args if name not in ("self", "data")]
+            if not known.keys() <= set(taken):
+                raise TypeError(
+                    f"{type(self).__name__} takes the keywords {taken} here; got {list(known)}"
+                )
+        return {**self._known, **known}
 
     def _require_proper(self, wanted: str) -> None:
         if not self.is_proper:

@@ -15,13 +15,8 @@ from hiergibbs.conjugate.family import (
     vector_data,
     whole,
 )
-from hiergibbs.conjugate.updates import normal_precision_update
+from hiergibbs.conjugate.updates import log_gamma_integral, normal_precision_update
 from hiergibbs.validation import one_of, real_array
-
-
-def log_gamma_integral(shape: float, rate: float) -> float:
-    """Return log ∫ τ^(shape-1) exp(-rate τ) dτ, or NaN where it diverges."""
-    return special.gammaln(shape) - shape * np.log(rate) if min(shape, rate) > 0 else np.nan
 
 
 class Gamma(Family):

@@ -94,7 +94,7 @@ class Grid(Family):
             raise ValueError(f"log_likelihood is {joint[tuple(index)]} at the point {point}")
         total = special.logsumexp(joint)
         if total == -np.inf:
-            raise ValueError("the data are impossible at every point of the grid")
+            return self, total
         posterior = self._with(_log_mass=joint - total)
         posterior._check_coverage()
         return posterior, total

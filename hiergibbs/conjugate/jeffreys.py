@@ -141,12 +141,7 @@ class Unnormalised:
     isf = rvs = ppf
 
     def __repr__(self) -> str:
-        text = f"Unnormalised Jeffreys prior on {self.support()}"
-        if len(self.intervals) > 1:
-            return text
-        # Two values tell priors apart where the text identifies a model.
-        x = self.intervals[0].from_line(np.array([-1.0, 1.0]))[0]
-        return f"{text}, with pdf({x.tolist()}) = {self.pdf(x).tolist()}"
+        return f"jeffreys_prior(support={self.support()})"
 
 
 @dataclass(frozen=True, eq=False)

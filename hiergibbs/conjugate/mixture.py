@@ -47,9 +47,11 @@ class Mixture(Family):
         return np.exp(self._log_weights)
 
     def _observe(self, data: Any, **known: Any) -> tuple[Self, float]:
-        parts = [c._observe(data, **{**c._known, **known}) for c in self.components]
+        parts = [c._observe(data, **c._settings(c._observe, known)) for c in self.components]
         joint = self._log_weights + [log_evidence for _, log_evidence in parts]
         total = special.logsumexp(joint)
+        if total == -np.inf:
+            return self, total
         if not np.isfinite(total):
             raise ValueError("the data have no density under the components of the mixture")
         return self._with(components=tuple(c for c, _ in parts), _log_weights=joint - total), total

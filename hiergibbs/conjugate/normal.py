@@ -6,8 +6,7 @@ import numpy as np
 from scipy import stats
 
 from hiergibbs.conjugate.family import Family, number, positive, scalar_data
-from hiergibbs.conjugate.gamma import log_gamma_integral
-from hiergibbs.conjugate.updates import normal_precision_update
+from hiergibbs.conjugate.updates import log_gamma_integral, normal_precision_update
 from hiergibbs.validation import Array, positive_number
 
 

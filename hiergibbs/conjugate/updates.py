@@ -1,4 +1,6 @@
-"""The conjugate update that the public families share with the samplers' kernels."""
+"""The Gamma algebra that the public families share with the hyperpriors and their kernels."""
+
+import math
 
 from numba.extending import register_jitable
 
@@ -12,3 +14,8 @@ def normal_precision_update(
     A plain function in Python, which Numba kernels can call too.
     """
     return shape + 0.5 * count, rate + 0.5 * sum_of_squares
+
+
+def log_gamma_integral(shape: float, rate: float) -> float:
+    """Return log ∫ τ^(shape-1) exp(-rate τ) dτ, or NaN where it diverges."""
+    return math.lgamma(shape) - shape * math.log(rate) if min(shape, rate) > 0 else math.nan

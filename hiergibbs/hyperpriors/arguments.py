@@ -25,9 +25,11 @@ def as_precision(value: Any, name: str) -> Precision | None:
     if is_distribution(value):
         return _wrap(value, name)
     if isinstance(value, bool | str) or not np.issubdtype(np.asarray(value).dtype, np.number):
+        is_family = hasattr(type(value), "distribution")
         raise ValueError(
             f"{name} must be a positive number, a hyperprior such as HalfCauchy(1.0), or a frozen "
             f"continuous scipy.stats distribution; got {value!r}"
+            + (". Pass a conjugate family's .distribution" if is_family else "")
         )
     return positive_number(value, name)
 

@@ -138,6 +138,11 @@ def log_range(lower: float, upper: float, on: str, wanted: str) -> tuple[float, 
     return min(ends), max(ends)
 
 
+def centre_of(low: float, high: float) -> float:
+    """Return the middle of an interval of u, or a point well inside an unbounded one."""
+    return (low + high) / 2 if math.isfinite(high - low) else min(max(0.0, low + 1), high - 1)
+
+
 def tail_of(probability: float) -> float:
     """Return the probability on each side of a central interval."""
     if not positive_number(probability, "probability") < 1:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hiergibbs.hyperpriors.base import LARGEST_LOG, Hyperprior, capped_exp
+from hiergibbs.hyperpriors.base import LARGEST_LOG, Hyperprior, capped_exp, centre_of
 from hiergibbs.validation import Array
 
 
@@ -21,7 +21,7 @@ class Distribution(Hyperprior):
         frozen = self.distribution
         if not hasattr(frozen, "dist"):
             return repr(frozen)
-        # SciPy's own repr holds a memory address, and a store is recognised by this text.
+        # SciPy's own repr names neither the family nor its parameters.
         arguments = [repr(float(value)) for value in frozen.args]
         arguments += [f"{key}={float(value)!r}" for key, value in sorted(frozen.kwds.items())]
         return f"scipy.stats.{frozen.dist.name}({', '.join(arguments)})"
@@ -51,12 +51,11 @@ class Distribution(Hyperprior):
 
     @cached_property
     def log_centre(self) -> float:
-        low, high = self.log_support
         if self.is_proper:
             with np.errstate(divide="ignore"):
                 centre = np.median(self.draw(np.random.default_rng(0), 101))
             return float(np.clip(centre, -LARGEST_LOG / 2, LARGEST_LOG / 2))
-        return (low + high) / 2 if math.isfinite(high - low) else min(max(0.0, low + 1), high - 1)
+        return centre_of(*self.log_support)
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         if hasattr(self.distribution, "rvs"):

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from hiergibbs.conjugate.updates import normal_precision_update
+from hiergibbs.conjugate.updates import log_gamma_integral, normal_precision_update
 from hiergibbs.hyperpriors.base import (
     Hyperprior,
     capped_exp,
@@ -47,9 +47,8 @@ class GammaOnPrecision(Hyperprior):
 
     def log_marginal(self, rank: float, energy: float) -> float:
         """Return log ∫ p(τ) · τ^(rank/2) · exp(-τ · energy/2) dτ."""
-        shape, rate = normal_precision_update(self.shape, self.rate, rank, energy)
-        before = math.lgamma(self.shape) - self.shape * math.log(self.rate)
-        return math.lgamma(shape) - shape * math.log(rate) - before
+        after = normal_precision_update(self.shape, self.rate, rank, energy)
+        return log_gamma_integral(*after) - log_gamma_integral(self.shape, self.rate)
 
 
 @dataclass(frozen=True)

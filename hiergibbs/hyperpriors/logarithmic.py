@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from hiergibbs.hyperpriors.base import Hyperprior, log_range, store_positive, tail_of
+from hiergibbs.hyperpriors.base import Hyperprior, centre_of, log_range, store_positive, tail_of
 from hiergibbs.hyperpriors.conditionals import draw_generalised_inverse_gaussian
 from hiergibbs.validation import Array, real_array
 
@@ -75,8 +75,7 @@ class FlatInLogarithm(Hyperprior):
 
     @property
     def log_centre(self) -> float:
-        low, high = self.log_support
-        return (low + high) / 2 if self.is_proper else min(max(0.0, low + 1), high - 1)
+        return centre_of(*self.log_support)
 
     def log_density(self, log_precision: Array) -> Array:
         low, high = self.log_support

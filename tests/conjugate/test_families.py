@@ -231,3 +231,8 @@ def test_a_beta_mixture_is_recovered_from_its_histogram():
     )
     assert_allclose(fitted.weights, weights, atol=1e-3)
     assert_allclose([(c.a, c.b) for c in fitted.components], np.c_[a, b], rtol=0.02)
+
+
+def test_a_wrong_keyword_is_told_the_right_ones():
+    with pytest.raises(TypeError, match=r"Beta takes the keywords \['trials'\] here; got \['n'\]"):
+        cj.Beta(1, 1).update(3, n=10)

@@ -156,3 +156,17 @@ def test_known_values_follow_their_data():
 def test_refusals_name_the_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_component_that_the_data_rule_out_gets_no_weight():
+    two_headed, tosses = cj.Grid(stats.bernoulli.logpmf, [1.0]), [1, 1, 0]
+    either = cj.Mixture([cj.Mixture([two_headed]), cj.Beta(1, 1)])
+    assert_allclose(either.update(tosses).weights, [0, 1])
+    assert_allclose(either.update(tosses).update([1]).predictive().pmf(1), 4 / 6)
+    assert_allclose(either.log_evidence(tosses), np.log(1 / 24))
+    rivals = {"two heads": two_headed.evidence(tosses), "any": cj.Beta(1, 1).evidence(tosses)}
+    assert hg.compare(rivals)["probability"].to_dict() == {"any": 1, "two heads": 0}
+    with pytest.raises(ValueError, match="impossible under every model"):
+        hg.compare({"two heads": rivals["two heads"]})
+    with pytest.raises(ValueError, match="impossible"):
+        cj.Mixture([two_headed]).update(tosses)
