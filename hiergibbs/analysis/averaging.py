@@ -13,17 +13,18 @@ from hiergibbs.model import Model
 from hiergibbs.results.container import groups_of, to_container
 from hiergibbs.results.layout import Layout
 from hiergibbs.results.summary import TAIL
-from hiergibbs.sampling import sample
-from hiergibbs.validation import Array, whole_number
+from hiergibbs.sampling import Options, sample
+from hiergibbs.validation import Array
 
 _NEGLIGIBLE = 1e-6
+_DRAWS = 250  # where nothing is unknown and x is not kept
 
 
 def average(
     models: Mapping[str, Model],
     prior_odds: Any = None,
     *,
-    draws: int = 250,
+    draws: int | None = None,
     chains: int = 4,
     seed: int | None = None,
     **options: Any,
@@ -35,7 +36,8 @@ def average(
     models, prior_odds
         As in `compare`, which gives the weights. Every model's x must have the same shape.
     draws, chains, seed, **options
-        As in `sample`.
+        As in `sample`. By default the most probable model runs until it has converged, and the
+        others as long.
 
     Returns
     -------
@@ -48,13 +50,12 @@ def average(
     shapes = {name: checked_model(model, repr(name)).shape for name, model in models.items()}
     if len(set(shapes.values())) > 1:
         raise ValueError(f"x must have the same shape in every model; got {shapes}")
-    size = whole_number(chains, "chains"), whole_number(draws, "draws")
+    Options(draws, chains, seed=seed, **options)  # refuse a bad option before any work
     table = compare(models, prior_odds, solver=options.get("solver", "auto"))
     names, rng = list(models), np.random.default_rng(seed)
     probabilities = table["probability"].loc[names].to_numpy()
-    used = np.flatnonzero(probabilities > _NEGLIGIBLE)
+    used = [k for k in np.argsort(-probabilities, kind="stable") if probabilities[k] > _NEGLIGIBLE]
     weights = probabilities[used] / probabilities[used].sum()
-    labels = rng.choice(used, size, p=weights)
 
     estimates = []
     groups: dict[str, xr.Dataset] = {}
@@ -62,14 +63,16 @@ def average(
         model = with_scales(models[names[index]], table.attrs["scales"][names[index]])
         own = groups_of(sample(model, draws, chains=chains, seed=rng, **options))
         estimates.append(own["estimate"])
-        chosen = xr.DataArray(
-            labels, {"chain": range(chains), "draw": range(draws)}, ("chain", "draw")
-        )
-        for name in own.keys() & {"posterior", "posterior_thinned"}:
-            here = chosen.sel(draw=own[name]["draw"])
-            groups[name] = _merged(groups.get(name), own[name], here == index).assign(
-                model_index=here
-            )
+        if index == used[0]:
+            draws = own.get("posterior", xr.Dataset()).sizes.get("draw", draws or _DRAWS)
+            coords = {"chain": range(chains), "draw": range(draws)}
+            labels = xr.DataArray(rng.choice(used, (chains, draws), p=weights), coords)
+        full = own.get("posterior", xr.Dataset(coords=labels.coords))
+        for name in ("posterior", "posterior_thinned"):
+            groups[name] = _merged(groups.get(name), own.get(name, full), labels == index)
+    if "x" in groups["posterior"] or "x" not in groups["posterior_thinned"]:
+        del groups["posterior_thinned"]
+    groups = {name: group.assign(model_index=labels) for name, group in groups.items()}
 
     layout = Layout([models[names[0]]])
     summary = _mixed(estimates, weights)
@@ -85,10 +88,14 @@ def average(
 def _merged(earlier: xr.Dataset | None, new: xr.Dataset, chosen: xr.DataArray) -> xr.Dataset:
     if earlier is None:
         return new.drop_attrs()
+    if earlier.sizes["draw"] != new.sizes["draw"]:  # they were thinned differently
+        common = np.intersect1d(earlier["draw"], new["draw"])
+        earlier, new = earlier.sel(draw=common), new.sel(draw=common)
+    chosen = chosen.sel(draw=earlier["draw"])
     shared = [key for key in earlier if key in new and new[key].shape == earlier[key].shape]
     for key in shared:
         earlier[key].values[chosen.values] = new[key].values[chosen.values]
-    return earlier[shared]
+    return earlier.drop_vars([key for key in earlier if key not in shared])
 
 
 def _mixed(estimates: list[xr.Dataset], weights: Array) -> dict[str, Array]:

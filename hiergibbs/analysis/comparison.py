@@ -61,6 +61,8 @@ def compare(
     own = {name: model for name, model in models.items() if isinstance(model, Model)}
     found = {name: _given(name, value) for name, value in models.items() if name not in own}
     _check_data(models)
+    if not own and all(item.log_evidence == -math.inf for item in found.values()):
+        raise ValueError("the data are impossible under every model")
     moved = {name: [item.log_evidence] * len(_TOGETHER + _ALONE) for name, item in found.items()}
     attrs: dict[str, Any] = {"kind": "compare"}
     if own:
@@ -155,9 +157,9 @@ def _given(name: str, value: Any) -> Evidence:
             )
         return value
     number = getattr(value, "log_evidence", value)
-    if not isinstance(number, Real) or not math.isfinite(number):
+    if not isinstance(number, Real) or not float(number) < math.inf:
         raise ValueError(
-            f"{name!r} must be a Model, a finite log evidence, or an object with one as its "
+            f"{name!r} must be a Model, a log evidence, or an object with one as its "
             f"attribute log_evidence, such as family.evidence(data); got {value!r}"
         )
     return Evidence(float(number), float(getattr(value, "standard_error", 0.0)), "given", 0)
@@ -168,7 +170,7 @@ def _check_data(models: Mapping[str, Any]) -> None:
     held = {
         name: np.concatenate([y[~np.isnan(y)] for _, y in value.observed.values()])
         if isinstance(value, Model)
-        else value.data
+        else value.data[~np.isnan(value.data)]
         for name, value in models.items()
         if isinstance(value, Model) or isinstance(getattr(value, "data", None), np.ndarray)
     }

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import linalg
 
 from hiergibbs.analysis.marginal_likelihood import exact_marginal
-from hiergibbs.analysis.sequential import common_error_bar
+from hiergibbs.analysis.observations import data_sets
+from hiergibbs.analysis.rows import common_error_bar
 from hiergibbs.conjugate import MultivariateNormal
 from hiergibbs.conjugate.family import positive, vector
 from hiergibbs.errors import ConditioningError, ImproperPosteriorError, UnsupportedModelError
@@ -80,9 +81,11 @@ def choose_measurements(
         )
     if isinstance(posterior, Model):
         root, own_sd = _model_root(posterior)
-        noise_sd = (
-            own_sd * common_error_bar(posterior, "noise_sd") if noise_sd is None else noise_sd
-        )
+        if noise_sd is None:
+            data, *others = data_sets(posterior)
+            if others:
+                raise ValueError("noise_sd is needed, since the model has several data sets")
+            noise_sd = own_sd * common_error_bar(data, "noise_sd")
         shape = posterior.system.readout.shape
     elif isinstance(posterior, MultivariateNormal):
         if not posterior.is_proper:

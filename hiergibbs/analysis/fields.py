@@ -1,56 +1,62 @@
-"""The noise-free data A x behind each posterior draw."""
+"""What lies behind each posterior draw but is not kept: A x, and x past an open frame."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import xarray as xr
 
-from hiergibbs.analysis.observations import DataSet, signals, systems_of
+from hiergibbs.analysis.observations import DataSet
+from hiergibbs.analysis.rows import model_domain, operators_of
 from hiergibbs.analysis.views import ModelView
+from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.model import Model
+from hiergibbs.model.parts import on_domain
+from hiergibbs.operators.blocks import Product, Stacked, spans
+from hiergibbs.operators.linear_map import LinearMap, dense
 from hiergibbs.operators.parametric import at
 from hiergibbs.results.container import groups_of
 from hiergibbs.results.layout import Layout
-from hiergibbs.samplers.base import Block, State
+from hiergibbs.samplers.base import Block, Sampler, State
 from hiergibbs.samplers.choice import METHODS, choose_sampler
 from hiergibbs.sampling import Options, run_sampler
 from hiergibbs.solvers.routes import ROUTES
 from hiergibbs.system import Readout, System
 from hiergibbs.validation import Array
 
-_SIGNAL = "signal of "
+_EXTRA = "extra values"
+
+# From a system, at any parameters, to the further values that are wanted of its z.
+Extra = Callable[[System], Readout]
 
 
 def posterior_signals(
     groups: Mapping[str, xr.Dataset], model: Model, sets: list[DataSet]
 ) -> tuple[dict[str, xr.Dataset], dict[str, Array]]:
     """Return any groups that had to be drawn again, and a row of each signal for each draw."""
-    if "posterior" not in groups:
-        raise ValueError("the result holds no posterior draws; sample with keep_x=True")
-    posterior = groups["posterior"]
-    count = posterior.sizes["chain"] * posterior.sizes["draw"]
-    if "x" in posterior and len(model.parts) == 1 and model.system.readout.kept is None:
-        x = posterior["x"].transpose("chain", "draw", ...).values.reshape(count, -1)
-        draws = {name: posterior[name].values.ravel() for name in model.parameters}
-        operators = model.A.values() if isinstance(model.A, dict) else [model.A]
-        found = {}
-        for data, A in zip(sets, operators, strict=True):
+    posterior = _posterior(groups)
+    if "x" in posterior and len(model.parts) == 1 and not model_domain(model).is_open:
+        x, found = rows_of(posterior["x"]), {}
+        draws = {name: rows_of(posterior[name])[:, 0] for name in model.parameters}
+        for data, A in zip(sets, operators_of(model), strict=True):
             if getattr(A, "parameters", None):
-                rows = [at(A, {k: v[i] for k, v in draws.items()}) @ x[i] for i in range(count)]
+                rows = [at(A, {k: v[i] for k, v in draws.items()}) @ x[i] for i in range(len(x))]
                 found[data.name] = np.where(data.seen, rows, np.nan)
             else:
                 found[data.name] = np.where(data.seen, (A @ x.T).T, np.nan)
         return {}, found
 
-    again = _run_again(posterior, model, sets)
-    found = {d.name: again["posterior"][_SIGNAL + d.name].values.reshape(count, -1) for d in sets}
+    again, residuals = _run_again(posterior, model, _residuals)
+    pairs = zip(sets, spans([d.y.size for d in sets]), strict=True)
+    found = {d.name: d.y.ravel() + d.unwhiten(residuals[:, span]) for d, span in pairs}
     # The same seed gives the same draws; should another machine not, the new ones must stand.
     redrawn: dict[str, xr.Dataset] = {
         name: groups[name].assign(
             {
-                key: (old.dims, again[name][key].values)
-                for key, old in groups[name].items()
+                key: (again[name][key].dims, again[name][key].values)
+                for key in groups[name]
                 if key in again[name]
             }
         )
@@ -60,7 +66,55 @@ def posterior_signals(
     return redrawn, found
 
 
-def _run_again(posterior: xr.Dataset, model: Model, sets: list[DataSet]) -> dict[str, xr.Dataset]:
+def domain_signal(
+    groups: Mapping[str, xr.Dataset], model: Model, rows: LinearMap
+) -> tuple[xr.Dataset, Array]:
+    """Return the posterior drawn again, and these rows of x on the whole of its open domain."""
+    extra = partial(_on_domain, model, rows)
+    again, signal = _run_again(_posterior(groups).drop_vars("x", errors="ignore"), model, extra)
+    return again["posterior"], signal
+
+
+def rows_of(draws: xr.DataArray) -> Array:
+    """Return one flat row for each draw, chain after chain."""
+    count = draws.sizes["chain"] * draws.sizes["draw"]
+    return draws.transpose("chain", "draw", ...).values.reshape(count, -1)
+
+
+def _posterior(groups: Mapping[str, xr.Dataset]) -> xr.Dataset:
+    if "posterior" not in groups:
+        raise ValueError("the result holds no posterior draws; sample with keep_x=True")
+    return groups["posterior"]
+
+
+def _residuals(system: System) -> Readout:
+    terms = [term for term in system.terms if term.is_data]
+    targets = np.concatenate([term.target for term in terms])
+    return Readout(targets.shape, -targets, Stacked(*(term.matrix for term in terms)))
+
+
+def _on_domain(model: Model, rows: LinearMap, system: System) -> Readout:
+    readout, domain, mean = system.readout, model_domain(model), model.prior.mean
+    if (system.size if readout.basis is None else readout.basis.shape[0]) != rows.shape[1]:
+        raise UnsupportedModelError(
+            "this prior puts x on a wider grid than A's own; give rows on the reported x"
+        )
+    offset = np.full(rows.shape[1], mean.item()) if mean.size == 1 else on_domain(domain, mean, "")
+    # The readout's mean also holds a fit of the flat directions, which go on past the frame.
+    if readout.mean is not None and system.null_space.shape[1]:
+        flat = replace(readout, kept=None).linear(dense(system.null_space).T).T
+        offset = (
+            offset
+            + flat @ np.linalg.lstsq(flat[readout.kept], readout.mean - offset[readout.kept])[0]
+        )
+    basis = rows if readout.basis is None else Product(rows, readout.basis)
+    return Readout(rows.shape[:1], rows @ offset, basis)
+
+
+def _run_again(
+    posterior: xr.Dataset, model: Model, extra: Extra
+) -> tuple[dict[str, xr.Dataset], Array]:
+    """Return the groups of the same run, and a row of the extra values for each draw."""
     attrs = posterior.attrs
     method = attrs["method"] if attrs.get("method") in METHODS else "auto"
     solver = attrs["solver"] if attrs.get("solver") in ROUTES else "auto"
@@ -72,24 +126,40 @@ def _run_again(posterior: xr.Dataset, model: Model, sets: list[DataSet]) -> dict
         keep_x="x" in posterior,
         memory_budget=2**62,
     )
-    result = run_sampler(lambda: (_Recorder(model, sets, method, solver), Layout([model])), options)
+
+    def prepare() -> tuple[Sampler, Layout]:
+        sampler = choose_sampler(ModelView(model, partial(_extended, extra)), method, solver)
+        return _Recorder(sampler, math.prod(model.system.readout.shape)), Layout([model])
+
     kept = {dim: posterior[dim].values for dim in ("chain", "draw")}  # the user may have thinned it
-    return {
-        name: group.sel(kept) for name, group in groups_of(result).items() if "draw" in group.dims
-    }
+    groups = groups_of(run_sampler(prepare, options))
+    groups = {name: group.sel(kept) for name, group in groups.items() if "draw" in group.dims}
+    return groups, rows_of(groups["posterior"][_EXTRA])
 
 
-def _unread(system: System) -> System:
-    """Make the samplers report all of z."""
-    return replace(system, readout=Readout((system.size,)))
+@dataclass(frozen=True, eq=False)
+class _Joined(Readout):
+    """Several readouts, one after another."""
+
+    pieces: tuple[Readout, ...] = ()
+
+    def linear(self, z: Array) -> Array:
+        return np.concatenate([piece.linear(z) for piece in self.pieces], axis=-1)
+
+
+def _extended(extra: Extra, system: System) -> System:
+    """Make the samplers report the extra values after x."""
+    own, pieces = system.readout, (system.readout, extra(system))
+    mean = np.concatenate([piece(np.zeros(system.size)) for piece in pieces])
+    # Routes recognise their structure by the basis, so it stays.
+    return replace(system, readout=_Joined(mean.shape, mean, own.basis, own.kept, pieces))
 
 
 class _Recorder:
-    """The model's own sampler, which also records the signals."""
+    """Moves what a sampler reports past the first `size` values from x to the variables."""
 
-    def __init__(self, model: Model, sets: list[DataSet], method: str, solver: str) -> None:
-        self._model, self._sets = model, sets
-        self._inner = inner = choose_sampler(ModelView(model, _unread), method, solver)
+    def __init__(self, inner: Sampler, size: int) -> None:
+        self._inner, self._size = inner, size
         self.method, self.solver_name = inner.method, inner.solver_name
         self.block_size, self.warmup = inner.block_size, inner.warmup
 
@@ -98,11 +168,5 @@ class _Recorder:
 
     def advance(self, state: State, rng: np.random.Generator, count: int) -> tuple[State, Block]:
         state, block = self._inner.advance(state, rng, count)
-        model, x, clean = self._model, [], []
-        for system, rows in systems_of(model, block.variables, count):
-            x.append(system.readout(block.x[rows]))
-            clean.append(signals(self._sets, system, block.x[rows]))
-        added = {
-            _SIGNAL + name: np.concatenate([part[name] for part in clean]) for name in clean[0]
-        }
-        return state, replace(block, x=np.concatenate(x), variables=block.variables | added)
+        x, extra = np.split(block.x, [self._size], axis=1)
+        return state, replace(block, x=x, variables=block.variables | {_EXTRA: extra})

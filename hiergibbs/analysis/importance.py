@@ -25,16 +25,7 @@ class ImportanceSample:
 
     def __init__(self, model: Model, solver: str, rng: np.random.Generator) -> None:
         coordinates = Coordinates(model)
-        routes = [
-            r for r in price_routes(model, coordinates, "collapsed", solver) if r in EXACT_ROUTES
-        ]
-        if not routes:
-            raise UnsupportedModelError(
-                "with unknown parameters or more than two precisions, the evidence needs the "
-                "determinants of the spectral or the Cholesky route; fix the parameters instead, "
-                "and compare a few values of them"
-            )
-        target = Target(model, coordinates, routes)
+        target = _exact_target(model, coordinates, solver)
         self._own, self._log_precisions = model.system.hyperpriors, {}
         if not len(coordinates):
             found = target(np.zeros(0))
@@ -43,11 +34,11 @@ class ImportanceSample:
             self._log_ratios = np.full(_BATCHES * _BATCH, found.level)
             return
 
-        start, count = (
-            Proposal.about(find_modes(target, coordinates)),
-            _PILOT_POINTS * len(coordinates),
-        )
-        proposal, *_ = adapted(lambda point: target(point).level, start, count, _PILOT_ROUNDS)
+        proposal, highest = _fitted_proposal(target)
+        # As in sampling, a margin is sized for the lengths that the posterior reaches.
+        while (wider := target.model.covering(highest)) is not target.model:
+            target = _exact_target(wider, coordinates, solver)
+            proposal, highest = _fitted_proposal(target)
         points = proposal.draw(rng, _BATCHES * _BATCH)
         self._log_ratios = [target(point).level for point in points] - proposal.log_density(points)
         columns = points.T[coordinates.parameter_count :]
@@ -81,3 +72,25 @@ class ImportanceSample:
             assert isinstance(new, Hyperprior)
             log_weights[alive] += new.log_density(logs[alive]) - old.log_density(logs[alive])
         return log_weights
+
+
+def _exact_target(model: Model, coordinates: Coordinates, solver: str) -> Target:
+    routes = [r for r in price_routes(model, coordinates, "collapsed", solver) if r in EXACT_ROUTES]
+    if not routes:
+        raise UnsupportedModelError(
+            "with unknown parameters or more than two precisions, the evidence needs the "
+            "determinants of the spectral or the Cholesky route; fix the parameters instead, "
+            "and compare a few values of them"
+        )
+    return Target(model, coordinates, routes)
+
+
+def _fitted_proposal(target: Target) -> tuple[Proposal, dict[str, float]]:
+    """Return a proposal like the posterior, and about the 99% quantile of each parameter."""
+    coordinates = target.coordinates
+    start, count = Proposal.about(find_modes(target, coordinates)), _PILOT_POINTS * len(coordinates)
+    proposal, _, points, weights = adapted(lambda p: target(p).level, start, count, _PILOT_ROUNDS)
+    if not weights.any():
+        return proposal, {}
+    top = np.quantile(points, 0.99, axis=0, weights=weights, method="inverted_cdf")
+    return proposal, coordinates.parameter_values(top)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any
 
@@ -12,11 +12,11 @@ from hiergibbs.analysis.importance import ImportanceSample
 from hiergibbs.analysis.observations import checked_model, data_sets
 from hiergibbs.analysis.probing import ProbedCurves
 from hiergibbs.analysis.views import ModelView
-from hiergibbs.errors import UnsupportedModelError
+from hiergibbs.errors import ConditioningError, UnsupportedModelError
 from hiergibbs.hyperpriors import Hyperprior, Precision
 from hiergibbs.model import Model
 from hiergibbs.parallel import one_blas_thread
-from hiergibbs.solvers.base import RatioSolver, Solver
+from hiergibbs.solvers.base import CurveSource, RatioSolver, Solver
 from hiergibbs.solvers.marginal import Marginal
 from hiergibbs.solvers.routes import ROUTES, build_on_cheapest
 from hiergibbs.system import System
@@ -105,12 +105,13 @@ class Integral:
         if need_constant:
             require_proper(model.system.hyperpriors)
         probes, rng = whole_number(probes, "probes", minimum=2), np.random.default_rng(seed)
-        self._model = model
-        self.curves: RatioSolver | ProbedCurves | None = None
+        self._model, self._solver = model, solver
+        self.curves: CurveSource | None = None
         if model.parameters or not model.system.has_one_ratio:
             self._sample = ImportanceSample(ModelView(model, lambda s: adapt(s)[0]), solver, rng)
             return
         system, self._log_factor = adapt(model.system)
+        self._system = system
         route = _probing_route(system, probes) if solver == "auto" else solver
         if route in _PROBED:
             chosen = build_on_cheapest(system, route, lambda built: built, collapse=None)
@@ -120,15 +121,23 @@ class Integral:
             self.curves, self._own = exact_marginal(system, route)
 
     def marginal(self, precisions: Mapping[str, Precision]) -> Marginal:
-        """Return the posterior of a model's two precisions, with some hyperpriors replaced."""
+        """Return the posterior of a model's two precisions, with some hyperpriors replaced.
+
+        If that needs a more accurate solver, it takes the place of `curves`.
+        """
         assert self.curves is not None
-        terms = self.curves.system.terms
+        terms = self._system.terms
         noise, prior = (precisions.get(term.name, term.precision) for term in terms)
         if noise is terms[0].precision and prior is terms[1].precision:
             return self._own
         if isinstance(self.curves, ProbedCurves):
             return self.curves.marginal(noise, prior)
-        return Marginal(self.curves, noise, prior)
+        try:
+            return Marginal(self.curves, noise, prior)
+        except ConditioningError:
+            moved = replace(terms[0], precision=noise), replace(terms[1], precision=prior)
+            self.curves, marginal = exact_marginal(replace(self._system, terms=moved), self._solver)
+            return marginal
 
     def evidence(
         self, precisions: Mapping[str, Precision] | None = None, marginal: Marginal | None = None
@@ -154,9 +163,9 @@ class Integral:
             error = standard_error(replicates)
             return Evidence(value, error, "importance sampling", flat, shares, replicates)
         marginal = marginal or self.marginal(precisions)
-        shares = mixture_weights(self.curves.system, marginal)
+        shares = mixture_weights(self._system, marginal)
         if not isinstance(self.curves, ProbedCurves):
-            value = float(marginal.log_mass + self.curves.system.log_constant())
+            value = float(marginal.log_mass + self._system.log_constant())
             return Evidence(value, 0.0, "quadrature", flat, shares)
         (data,) = data_sets(self._model)
         contrasts = data.weighting.count - flat

@@ -1,7 +1,7 @@
 """A model's data sets in their own units, beside the whitened terms that stand for them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from hiergibbs.model import Model
-from hiergibbs.noise.gaussian import Weighting
+from hiergibbs.noise.gaussian import GaussianNoise, Weighting
 from hiergibbs.system import System, Term
 from hiergibbs.validation import Array
 
@@ -23,7 +23,12 @@ class DataSet:
     y: Array  # on its grid
     term: str
     weighting: Weighting
-    df: float | None  # of Student noise
+    noise: GaussianNoise
+
+    @property
+    def df(self) -> float | None:
+        """The degrees of freedom of Student noise."""
+        return getattr(self.noise, "df", None)
 
     @property
     def seen(self) -> np.ndarray:
@@ -90,22 +95,10 @@ def data_sets(model: Model) -> list[DataSet]:
     ):
         missing = np.isnan(y).ravel()
         weighting = noise.weighting(y.shape, missing if missing.any() else None)
-        found.append(DataSet(name, dims, y, term.name, weighting, getattr(noise, "df", None)))
+        found.append(DataSet(name, dims, y, term.name, weighting, noise))
     return found
 
 
 def signals(sets: Sequence[DataSet], system: System, z: Array) -> dict[str, Array]:
     """Return the noise-free values of each data set."""
     return {d.name: d.signal(term, z) for d, term in zip(sets, system.terms, strict=False)}
-
-
-def systems_of(
-    model: Model, draws: Mapping[str, np.ndarray], count: int
-) -> Iterator[tuple[System, slice]]:
-    """Yield each system with the draws that it serves: all, unless it has unknown parameters."""
-    if not model.parameters:
-        yield model.system, slice(0, count)
-        return
-    for row in range(count):
-        values = {name: float(draws[name][row]) for name in model.parameters}
-        yield model.system_at(values), slice(row, row + 1)

@@ -1,30 +1,30 @@
 """Predictive draws and pointwise log likelihoods, in ArviZ's groups."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from hiergibbs.analysis.fields import posterior_signals
+from hiergibbs.analysis.fields import domain_signal, posterior_signals, rows_of
 from hiergibbs.analysis.observations import (
     DataSet,
     checked_model,
     data_sets,
     signals,
     standard_noise,
-    systems_of,
 )
-from hiergibbs.analysis.simulation import PriorField, draw_hyperparameters
+from hiergibbs.analysis.rows import common_error_bar, error_bars, new_rows
+from hiergibbs.analysis.simulation import PriorField, draw_hyperparameters, system_of
 from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.hyperpriors import Hyperprior
 from hiergibbs.model import Model
-from hiergibbs.operators.inputs import as_operator
 from hiergibbs.parallel import one_blas_thread
 from hiergibbs.results.container import groups_of, to_container
 from hiergibbs.results.layout import Layout
 from hiergibbs.sampling.run import MEMORY_BUDGET
-from hiergibbs.validation import Array, one_of, real_array, whole_number
+from hiergibbs.validation import Array, one_of, whole_number
 
 GROUPS = ("log_likelihood", "posterior_predictive", "prior", "prior_predictive")
 
@@ -56,15 +56,15 @@ def with_groups(
     }
     found, sets, layout = _own_groups(result, model), data_sets(model), Layout([model])
     rng = np.random.default_rng(seed)
+    width = max(model.system.size, sum(d.y.size for d in sets))
     with one_blas_thread():
         if wanted & {"prior", "prior_predictive"}:
             count = whole_number(prior_draws, "prior_draws")
-            _check_size(count, model)
+            _check_size(count, width)
             both = _from_prior(model, sets, layout, count, rng)
             found |= {name: group for name, group in both.items() if name in wanted}
         if wanted & {"log_likelihood", "posterior_predictive"}:
-            sizes = found.get("posterior", found.get("posterior_thinned", xr.Dataset())).sizes
-            _check_size(sizes.get("chain", 0) * sizes.get("draw", 0), model)
+            _check_size(_draw_count(found.get("posterior", xr.Dataset())), width)
             redrawn, clean = posterior_signals(found, model, sets)
             found |= redrawn
             posterior = found["posterior"]
@@ -94,12 +94,14 @@ def predict(
     Parameters
     ----------
     result, model
-        A result that kept x, and the model that gave it.
-    A : array_like, sparse matrix or LinearOperator
-        The new rows, with a column for each entry of the reported x. In a model with components,
-        their columns follow.
+        A result and the model that gave it.
+    A : array_like, sparse matrix, LinearOperator or None
+        The new rows, with a column for each entry of the reported x, which the result must have
+        kept; those of any components follow. None is the identity. With an open boundary they may
+        instead have the columns of the model's A; the chains then run again from the result's seed.
     sd : float or array_like, optional
-        The new error bars; needed if the model's differ from one datum to the next.
+        The new error bars; needed if the model's errors differ or are correlated. The new errors
+        are independent of the old.
     data_set : str, optional
         With several data sets, the one whose noise the new data share.
 
@@ -110,26 +112,24 @@ def predict(
     """
     found, sets = _own_groups(result, model), {d.name: d for d in data_sets(model)}
     data = sets[one_of(data_set or (None if len(sets) > 1 else next(iter(sets))), "data_set", sets)]
-    posterior = found.get("posterior_thinned", found.get("posterior", xr.Dataset()))
-    if "x" not in posterior:
-        raise ValueError("predict needs the draws of x; sample with keep_x=True")
-    operator = as_operator(np.atleast_2d(A) if np.ndim(A) == 1 else A, "A")
-    count = posterior.sizes["chain"] * posterior.sizes["draw"]
-    x = np.hstack([posterior[name].values.reshape(count, -1) for name in model.parts])
-    if operator.shape[1] != x.shape[1]:
-        raise ValueError(
-            f"A must have {x.shape[1]} columns, one for each entry of {' and '.join(model.parts)}; "
-            f"got shape {operator.shape}"
-        )
-    shape = posterior.sizes["chain"], posterior.sizes["draw"], operator.shape[0]
-    signal = (operator @ x.T).T.reshape(shape)
-    scale = (
-        _error_bars(sd, data, shape[2])
-        / np.sqrt(_noise_precisions(posterior, model, data))[..., None]
-    )
+    rows = new_rows(model, A)
+    count = rows.shape[0]
+    bars = error_bars(common_error_bar(data, "sd") if sd is None else sd, np.ones(count, bool))
+    if rows.shape[1] == math.prod(model.system.readout.shape):
+        posterior = found.get("posterior_thinned", found.get("posterior", xr.Dataset()))
+        if "x" not in posterior:
+            raise ValueError("predict needs the draws of x; sample with keep_x=True")
+        _check_size(_draw_count(posterior), count)
+        signal = (rows @ np.hstack([rows_of(posterior[name]) for name in model.parts]).T).T
+    else:
+        _check_size(_draw_count(found.get("posterior", xr.Dataset())), count)
+        posterior, signal = domain_signal(found, model, rows)
+    shape = posterior.sizes["chain"], posterior.sizes["draw"], count
+    signal = signal.reshape(shape)
+    scale = bars / np.sqrt(_noise_precisions(posterior, model, data))[..., None]
     noisy = signal + scale * standard_noise(data.df, shape, np.random.default_rng(seed))
     dims = "chain", "draw", "row"
-    coords = {"chain": posterior["chain"], "draw": posterior["draw"], "row": np.arange(shape[2])}
+    coords = {"chain": posterior["chain"], "draw": posterior["draw"], "row": np.arange(count)}
     return xr.Dataset({"signal": (dims, signal), "y": (dims, noisy)}, coords)
 
 
@@ -149,11 +149,15 @@ def _own_groups(result: Any, model: Model) -> dict[str, xr.Dataset]:
     return found
 
 
-def _check_size(draws: int, model: Model) -> None:
-    size = 8 * draws * max(model.system.size, sum(y.size for _, y in model.observed.values()))
+def _draw_count(posterior: xr.Dataset) -> int:
+    return posterior.sizes.get("chain", 0) * posterior.sizes.get("draw", 0)
+
+
+def _check_size(draws: int, width: int) -> None:
+    size = 8 * draws * width
     if size > MEMORY_BUDGET:
         raise UnsupportedModelError(
-            f"each group would take {size / 2**30:.1f} GiB for {draws} draws, above the limit of "
+            f"each array would take {size / 2**30:.1f} GiB for {draws} draws, above the limit of "
             f"{MEMORY_BUDGET / 2**30:.0f} GiB; use fewer draws"
         )
 
@@ -161,25 +165,8 @@ def _check_size(draws: int, model: Model) -> None:
 def _noise_precisions(posterior: xr.Dataset, model: Model, data: DataSet) -> Array:
     (precision,) = (term.precision for term in model.system.terms if term.name == data.term)
     if isinstance(precision, Hyperprior):
-        return posterior[f"{data.term}_precision"].values
+        return posterior[f"{data.term}_precision"].transpose("chain", "draw").values
     return np.full((posterior.sizes["chain"], posterior.sizes["draw"]), precision)
-
-
-def _error_bars(sd: Any, data: DataSet, rows: int) -> Array:
-    if data.weighting.whitener is not None:
-        raise UnsupportedModelError(
-            "new errors would be correlated with the old ones, by a covariance that the model "
-            "lacks; add the new rows to the model as missing data, or apply A to the draws of x"
-        )
-    weights = data.weighting.weights[data.seen]
-    if sd is None:
-        if np.ptp(weights) > 0:
-            raise ValueError("the model has error bars, so the new rows need theirs: give sd=")
-        return weights[:1] ** -0.5
-    bars = real_array(sd, "sd").ravel()
-    if len(bars) not in (1, rows) or (bars <= 0).any():
-        raise ValueError(f"sd must be one positive number or {rows} of them; got {sd!r}")
-    return bars
 
 
 def _from_prior(
@@ -187,7 +174,9 @@ def _from_prior(
 ) -> dict[str, xr.Dataset]:
     draws = draw_hyperparameters(model, count, rng)
     x, clean = [], []
-    for system, rows in systems_of(model, draws, count):
+    step = 1 if model.parameters else count
+    for start in range(0, count, step):
+        system, rows = system_of(model, draws, start), slice(start, start + step)
         z = PriorField(system).draw({name: column[rows] for name, column in draws.items()}, rng)
         x.append(system.readout(z))
         clean.append(signals(sets, system, z))

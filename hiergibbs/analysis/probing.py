@@ -38,7 +38,7 @@ _LARGE = 30_000
 
 
 class ProbedCurves:
-    """Stands in for a `RatioSolver` in `Marginal`; g lacks log pdet L + log det NᵀHN."""
+    """A `CurveSource` whose g lacks log pdet L + log det NᵀHN."""
 
     sweep_seconds, has_cheap_curves = 0.0, True  # once built, the curves are free
 
@@ -73,7 +73,7 @@ class ProbedCurves:
         """Return the posterior of the precisions, extending the curves while mass lies below."""
         while True:
             try:
-                return Marginal(self, noise, prior)  # type: ignore[arg-type]
+                return Marginal(self, noise, prior)
             except ConditioningError:
                 if self._highest - self._lowest > _MOST_PANELS:
                     raise

@@ -8,12 +8,13 @@ import numpy as np
 
 from hiergibbs.analysis.observations import data_sets, signals
 from hiergibbs.analysis.probing import with_target
-from hiergibbs.analysis.simulation import PriorField, draw_hyperparameters
+from hiergibbs.analysis.rows import model_domain, on_frame, operators_of
+from hiergibbs.analysis.simulation import PriorField, draw_hyperparameters, system_of
 from hiergibbs.errors import ConditioningError, UnsupportedModelError
 from hiergibbs.model import Model
-from hiergibbs.model.parts import domain_of, on_domain
+from hiergibbs.model.parts import on_domain
 from hiergibbs.operators.grids import on_grid
-from hiergibbs.operators.parametric import at, central
+from hiergibbs.operators.parametric import at
 from hiergibbs.results.container import bulk_ess, groups_of
 from hiergibbs.results.summary import TAIL
 from hiergibbs.samplers.base import Sampler
@@ -87,17 +88,17 @@ class Study:
         model = self._model
         values = {name: float(truths[name][0]) for name in model.parameters}
         if self._x is None:
-            system = model.system_at(values) if values else model.system
+            system = system_of(model, truths, 0)
             field = PriorField(system) if values or self._field is None else self._field
             z = field.draw(truths, rng)[0]
             x, clean = system.readout(z)[model.parts["x"].span], signals(self._sets, system, z)
         else:
-            kept = model.system.readout.kept
-            x = self._x if kept is None else self._x[kept]
-            clean = {
-                data.name: np.where(data.seen, at(A, values) @ self._x, np.nan)
-                for data, A in zip(self._sets, _operators(model), strict=True)
-            }
+            x = on_frame(model, self._x)
+            clean = {}
+            for data, A in zip(self._sets, operators_of(model), strict=True):
+                blur = at(A, values)  # beside an open blur, another operator may read the frame
+                signal = blur @ (x if blur.shape[1] == len(x) else self._x)
+                clean[data.name] = np.where(data.seen, signal, np.nan)
         return x, {
             d.name: clean[d.name] + d.draw_noise(truths[f"{d.term}_precision"], rng)[0]
             for d in self._sets
@@ -145,10 +146,6 @@ def _score(
     return ranks[watched], np.count_nonzero(np.abs(ranks - 0.5) < 0.5 - TAIL) / len(ranks), error
 
 
-def _operators(model: Model) -> list[Any]:
-    return list(model.A.values()) if isinstance(model.A, dict) else [model.A]
-
-
 def _given(
     model: Model, truth: Any, method: str, solver: str, rng: np.random.Generator
 ) -> tuple[Array | None, dict[str, float]]:
@@ -169,7 +166,7 @@ def _given(
         raise UnsupportedModelError(
             "x alone does not give the data of a model with components; hold the precisions instead"
         )
-    domain = domain_of([central(A) for A in _operators(model)])
+    domain = model_domain(model)
     x = real_array(truth["x"], "truth")
     x = (
         on_domain(domain, x, "truth")

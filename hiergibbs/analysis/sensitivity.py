@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from hiergibbs.analysis.choices import models_under, usual_choices
 from hiergibbs.analysis.marginal_likelihood import Integral, all_proper, evidence, mixture_weights
@@ -19,13 +18,12 @@ from hiergibbs.model import Model
 from hiergibbs.operators.grids import on_grid
 from hiergibbs.parallel import one_blas_thread
 from hiergibbs.results.container import groups_of
-from hiergibbs.results.summary import TAIL
+from hiergibbs.results.summary import NORMAL_REACH, SD_LEVELS
 from hiergibbs.sampling import sample
 from hiergibbs.solvers.base import RatioSolver
 from hiergibbs.solvers.marginal import Marginal
 from hiergibbs.validation import Array, real_array
 
-_LEVELS = 0.5, TAIL, 1 - TAIL
 _WIDTH, _NODES = 3.0, 7  # the moments of x to about 1e-4 standard deviations
 _NEGLIGIBLE = 1e-5
 _STEP = 1e-3
@@ -90,7 +88,7 @@ def compare_hyperpriors(
             row |= {"x_shift": np.sqrt(np.mean(shift**2)), "x_shift_max": shift.max()}
             if truth is not None:
                 row["error"] = np.linalg.norm(mean - truth) / (np.linalg.norm(truth) or np.nan)
-                row["coverage"] = np.mean(np.abs(mean - truth) <= ndtri(1 - TAIL) * sd)
+                row["coverage"] = np.mean(np.abs(mean - truth) <= NORMAL_REACH * sd)
             rows.append(row)
     frame = pd.DataFrame(rows, pd.Index(list(models), name="hyperprior", tupleize_cols=False))
     frame.attrs["kind"] = "compare_hyperpriors"
@@ -102,7 +100,7 @@ class _Table:
 
     def __init__(self, first: Model, solver: str, seed: int | None) -> None:
         self._solver, self._seed = solver, seed
-        self._moments: Panels | None = None
+        self._moments: dict[RatioSolver, Panels] = {}
         self._integral = None
         if first.system.has_one_ratio and not first.parameters:
             self._integral = Integral(first, solver=solver, seed=seed, need_constant=False)
@@ -120,11 +118,14 @@ class _Table:
                     )
             return row | last, mean, sd
 
-        curves, marginal = self._integral.curves, self._integral.marginal(precisions)
+        marginal = self._integral.marginal(precisions)
+        curves = self._integral.curves
         assert curves is not None
         if isinstance(curves, RatioSolver):
-            self._moments = self._moments or _moment_panels(curves, marginal)
-            row, (mean, sd) = _integrated(model, marginal), _mean_and_sd(self._moments, marginal)
+            if curves not in self._moments:
+                self._moments = {curves: _moment_panels(curves, marginal)}
+            row = _integrated(model, marginal)
+            mean, sd = _mean_and_sd(self._moments[curves], marginal)
         else:
             row, mean, sd = _sampled(model, self._solver, self._seed)
         # tr H(H + γL)⁻¹ = n - dg/d log γ.
@@ -138,15 +139,18 @@ class _Table:
         return row | last, mean, sd
 
 
+def sd_columns(term: str, sds: Array) -> dict[str, float]:
+    """Name the quantiles of a term's standard deviation at `SD_LEVELS`."""
+    return dict(zip([f"{term}_sd", f"{term}_sd_lower", f"{term}_sd_upper"], sds, strict=True))
+
+
 def _columns(term: str, sds: Array) -> dict[str, Any]:
-    median, lower, upper = sds
-    names = f"{term}_precision", f"{term}_sd", f"{term}_sd_lower", f"{term}_sd_upper"
-    return dict(zip(names, (median**-2, median, lower, upper), strict=True))
+    return {f"{term}_precision": sds[0] ** -2} | sd_columns(term, sds)
 
 
 def _integrated(model: Model, marginal: Marginal) -> dict[str, Any]:
     row: dict[str, Any] = {}
-    for term, quantiles in zip(model.system.terms, marginal.sd_quantiles(_LEVELS), strict=True):
+    for term, quantiles in zip(model.system.terms, marginal.sd_quantiles(SD_LEVELS), strict=True):
         row |= _columns(term.name, quantiles)
     weights = mixture_weights(model.system, marginal)
     return row | {f"{name}_weights": tuple(shares.tolist()) for name, shares in weights.items()}
@@ -185,7 +189,7 @@ def _sampled(model: Model, solver: str, seed: int | None) -> Row:
         name = f"{term.name}_precision"
         unknown = term.name in model.system.hyperpriors
         draws = np.asarray(groups["posterior"][name] if unknown else term.precision)
-        row |= _columns(term.name, np.quantile(draws**-0.5, _LEVELS))
+        row |= _columns(term.name, np.quantile(draws**-0.5, SD_LEVELS))
         if isinstance(term.precision, Mixture):
             row[f"{name}_weights"] = tuple(term.precision.posterior_weights(draws).tolist())
     row |= {name: float(groups["posterior"][name].median()) for name in model.parameters}

@@ -12,15 +12,16 @@ import xarray as xr
 from scipy import linalg, sparse
 
 from hiergibbs.analysis.marginal_likelihood import exact_marginal
-from hiergibbs.analysis.observations import checked_model
+from hiergibbs.analysis.observations import checked_model, data_sets
+from hiergibbs.analysis.rows import common_error_bar, error_bars, new_rows, on_frame
+from hiergibbs.analysis.sensitivity import sd_columns
 from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.estimation import estimate
 from hiergibbs.model import Model
 from hiergibbs.model.parts import compose
-from hiergibbs.operators import Convolution
 from hiergibbs.operators.blocks import Stacked
-from hiergibbs.operators.inputs import as_operator
 from hiergibbs.operators.linear_map import LinearMap, dense, stored_entries
+from hiergibbs.results.summary import SD_LEVELS
 from hiergibbs.system import System
 from hiergibbs.validation import Array, real_array
 
@@ -99,32 +100,16 @@ class Sequential:
         return estimate(self._current)
 
     def _checked(self, A: Any, y: Any, sd: Any) -> _Batch:
-        first, size = self._first, math.prod(self._first.shape)
-        if A is None:
-            A = sparse.eye_array(size, format="csr")
-        A = as_operator(np.atleast_2d(A) if np.ndim(A) == 1 else A, "A")
-        if isinstance(A, Convolution) and A.boundary == "open":
-            place = (getattr(first.A, name, None) for name in ("domain_shape", "frame"))
-            if (A.domain_shape, A.frame) != tuple(place):
-                raise ValueError(
-                    "an open Convolution must have the domain and frame of the first model's A; "
-                    "pad the PSFs with zeros to one size and centre"
-                )
-        elif A.shape[1] == size != first.A.shape[1]:
-            frame = first.system.readout.kept
-            A = compose(A, sparse.eye_array(first.A.shape[1], format="csr")[frame])
-        if A.shape[1] != first.A.shape[1]:
-            raise ValueError(f"A must have {size} columns, one for each entry of x; got {A.shape}")
+        first, columns = self._first, self._first.A.shape[1]
+        A = new_rows(first, A)
+        if A.shape[1] != columns:
+            frame = on_frame(first, np.arange(columns))
+            A = compose(A, sparse.eye_array(columns, format="csr")[frame])
         values = real_array(y, "y", missing=True).ravel()
         if len(values) != A.shape[0]:
             raise ValueError(f"y must have {A.shape[0]} entries, one a row of A; got {len(values)}")
-        bars = real_array(common_error_bar(first, "sd") if sd is None else sd, "sd", missing=True)
-        if bars.size not in (1, len(values)):
-            raise ValueError(f"sd must hold one number or {len(values)}; got {bars.size}")
-        bars = np.broadcast_to(bars.ravel(), values.shape)
-        if not (bars[~np.isnan(values)] > 0).all():
-            raise ValueError("sd must be positive wherever y is observed")
-        return _Batch(A, values, bars)
+        sd = common_error_bar(data_sets(first)[0], "sd") if sd is None else sd
+        return _Batch(A, values, error_bars(sd, ~np.isnan(values)))
 
     def _fold(self) -> None:
         """Replace the rows by the triangle of their QR factorisation, if that is much smaller."""
@@ -174,9 +159,8 @@ class Sequential:
         _, marginal = exact_marginal(model.system)
         log_evidence = marginal.log_mass + model.system.log_constant()
         row: dict[str, float] = {"data": model.system.terms[0].rank}
-        quantiles = marginal.sd_quantiles([0.5, 0.025, 0.975])
-        for name, ends in zip(("noise", "prior"), quantiles, strict=True):
-            row |= zip([f"{name}_sd", f"{name}_sd_lower", f"{name}_sd_upper"], ends, strict=True)
+        for term, sds in zip(model.system.terms, marginal.sd_quantiles(SD_LEVELS), strict=True):
+            row |= sd_columns(term.name, sds)
         row["log_predictive"] = log_evidence - self._log_evidence
         self._current, self._log_evidence, self._rows = model, log_evidence, (*self._rows, row)
 
@@ -196,12 +180,3 @@ class _Appended(Stacked):
 
 def _shifted_constant(system: System, shift: float) -> float:
     return system.log_constant() + shift
-
-
-def common_error_bar(model: Model, name: str) -> float:
-    """Return the error bar that all of a model's data share, or ask for the argument `name`."""
-    data = [term for term in model.system.terms if term.is_data]
-    weights = np.unique(data[0].weights[data[0].weights > 0])
-    if len(data) > 1 or len(weights) > 1 or model.noise.covariance is not None:
-        raise ValueError(f"{name} is needed, since the model's data have different error bars")
-    return float(weights[0] ** -0.5)

@@ -42,6 +42,12 @@ def draw_hyperparameters(
     return draws
 
 
+def system_of(model: Model, draws: Mapping[str, Array], row: int) -> System:
+    """Return the system at one draw of the parameters, with the margins that those need."""
+    values = {name: float(draws[name][row]) for name in model.parameters}
+    return model.covering(values).system_at(values) if values else model.system
+
+
 class PriorField:
     """Draws z given the precisions. Flat directions have no prior, so they stay at zero, which is
     where the model's readout has them at their least-squares fit to its data."""

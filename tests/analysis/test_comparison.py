@@ -111,3 +111,25 @@ def test_average_is_the_mixture_of_the_exact_posteriors():
     for entry, end in enumerate(estimate["x_lower"].values):
         level = np.dot([0.3, 0.7], [part.probability_below(entry, end) for part in exact])
         assert level == pytest.approx(0.025, abs=5 * (0.025 / 4000) ** 0.5)
+
+
+def test_gaps_do_not_make_the_same_data_differ():
+    y = np.where(np.arange(24) == 3, np.nan, Y)
+    model = hg.Model(None, y, hg.GMRF(24, order=0, precision=2), hg.GaussianNoise(precision=2))
+    plain = hg.conjugate.MultivariateNormal(np.zeros(24), 0.5).evidence(y, noise_precision=2)
+    np.testing.assert_allclose(hg.compare({"a": model, "b": plain})["probability"], 0.5)
+
+
+def test_averaged_draws_belong_to_the_model_that_they_name():
+    """One model is thinned and the other not; or one has nothing at all to keep."""
+    noise = hg.GaussianNoise(precision=1e-8)
+    spare = {"spare": hg.Component(None, hg.GMRF(24, order=0, precision=1e6))}
+    low = hg.Model(None, Y, hg.GMRF(24, 0, precision=1e4), noise)
+    high = hg.Model(None, Y, hg.GMRF(24, 0, mean=9, precision=1e4), noise, components=spare)
+    models = {"low": low, "high": high}
+    thinned = hg.average(models, draws=100, seed=0, memory_budget=8 * 400 * 30)["posterior_thinned"]
+    np.testing.assert_allclose(thinned["x"][..., 0], 9 * thinned["model_index"], atol=0.1)
+    assert 0 < thinned["model_index"].mean() < 1
+
+    models["high"] = low.with_precisions(prior_precision=hg.Gamma(2, 1))
+    assert list(hg.average(models, seed=0, keep_x=False)["posterior"]) == ["model_index"]

@@ -166,3 +166,36 @@ def test_leave_one_out_in_every_basis(shape, boundary, order, noise_sd):
     for i in (0, 50, found.argmin()):
         without = model.with_data(np.where(np.arange(y.size) == i, np.nan, y.ravel()))
         assert found[i] == pytest.approx(whole - float(hg.evidence(without)), abs=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(16,), (4, 4)])
+def test_predict_rows_that_reach_past_an_open_frame(shape):
+    psf = ref.bell(1, 3) if len(shape) == 1 else np.outer(ref.bell(1, 3), ref.bell(0.7, 3))
+    blur, y = hg.Convolution(psf, shape), GAPPY + 50 + np.arange(16)
+    prior = hg.GMRF(shape, 2, mean=np.cos(np.arange(16)).reshape(shape), precision=9)
+    model = hg.Model(blur, y, prior, hg.GaussianNoise(precision=hg.Gamma(50, 0.5)))
+    result = hg.sample(model, 500, seed=0, keep_x=False)
+    new = hg.predict(result, model, blur, seed=0)
+    levels = hg.with_groups(result, model)["log_likelihood"]["y"]
+    signal, sd = new["signal"].values[..., SEEN], result["posterior"]["noise_sd"].values[..., None]
+    np.testing.assert_allclose(levels, stats.norm.logpdf(y[SEEN], signal, sd), atol=1e-6)
+
+    # Filling the gap multiplies the evidence by the predictive density there.
+    values = new["y"].values[..., 4].mean() + np.linspace(-1, 1, 21)
+    filled = [float(hg.evidence(model.with_data(np.where(SEEN, y, value)))) for value in values]
+    weights = np.exp(filled - np.max(filled))
+    mean = np.average(values, weights=weights)
+    sd = np.sqrt(np.average((values - mean) ** 2, weights=weights))
+    assert_matches(new["y"].values[..., 4], mean, sd)
+    with pytest.raises(ValueError, match="domain and frame"):
+        hg.predict(result, model, hg.Convolution(np.ones((5,) * len(shape)), shape))
+
+
+def test_predict_beside_correlated_noise_and_with_the_identity():
+    model = hg.Model(A, Y, noise=hg.GaussianNoise(precision=100, covariance=CORRELATED))
+    result = hg.sample(model, 250, seed=0)
+    new = hg.predict(result, model, None, sd=2, seed=0)
+    np.testing.assert_array_equal(new["signal"], result["posterior"]["x"])
+    assert_matches((new["y"] - new["signal"]).values, 0, 0.2)
+    with pytest.raises(ValueError, match="give sd="):
+        hg.predict(result, model, None)

@@ -95,3 +95,14 @@ def test_a_choice_beyond_double_precision_leaves_the_other_rows():
     with pytest.warns(UserWarning, match="the row of 'absurd' is NaN"):
         table = hg.compare_hyperpriors(model, choices)
     assert table["log_evidence"].isna().tolist() == [False, True]
+
+
+def test_a_row_that_needs_a_more_accurate_solver_gets_one():
+    blur = hg.Convolution([0.2, 0.5, 0.2, 0.1], 40, boundary="reflect")
+    y = blur @ np.sin(np.arange(40) / 5) + np.random.default_rng(0).normal(0, 0.1, 40)
+    model = hg.Model(blur, 1e-9 * y, noise=hg.GaussianNoise(1e-10, precision=1))
+    table = hg.compare_hyperpriors(model, truth=1e-9 * np.ones(40))
+    alone = model.with_precisions(prior_precision=hg.Gamma(1, 1e-4))
+    row, mean = table.loc["Gamma(1, 1e-4)"], hg.estimate(alone)["x_mean"].values
+    assert row["log_evidence"] == pytest.approx(float(hg.evidence(alone)), abs=1e-3)
+    assert row["error"] == pytest.approx(np.sqrt(np.mean((1e9 * mean - 1) ** 2)), rel=1e-3)

@@ -1,0 +1,42 @@
+"""Models whose grid grows with an inferred Matérn length, analysed as they are sampled."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import logsumexp
+
+import hiergibbs as hg
+from hiergibbs.priors import matern
+from tests.exact import assert_matches
+
+SIZE, SHORTEST, LONGEST = 24, 5, 10
+# Its ends differ, which a margin too narrow for the length would count against it.
+Y = np.linspace(-2, 2, SIZE) + np.random.default_rng(0).normal(0, 0.1, SIZE)
+
+
+@pytest.fixture
+def model(monkeypatch):
+    monkeypatch.setattr(matern, "_DENSE_UNKNOWN", 0)  # so that a small grid gets a margin too
+    prior = hg.Matern(SIZE, 1.5, hg.LogUniform(SHORTEST, LONGEST), precision=1)
+    return hg.Model(None, Y, prior, hg.GaussianNoise(precision=100))
+
+
+def test_the_evidence_is_that_of_the_exact_covariance(model):
+    nodes, weights = np.polynomial.legendre.leggauss(12)
+    levels = [
+        stats.multivariate_normal(cov=model.prior.covariance(length) + np.eye(SIZE) / 100).logpdf(Y)
+        for length in SHORTEST * (LONGEST / SHORTEST) ** ((nodes + 1) / 2)
+    ]
+    found, exact = hg.evidence(model), logsumexp(levels, b=weights / 2)
+    assert float(found) == pytest.approx(exact, abs=4 * found.standard_error)
+
+
+def test_groups_come_from_the_widened_grid(model):
+    kept = hg.sample(model, 10, chains=1, seed=0)
+    result = hg.sample(model, 10, chains=1, seed=0, keep_x=False)
+    result = hg.with_groups(result, model, ["log_likelihood", "prior"], prior_draws=400, seed=0)
+    levels = stats.norm.logpdf(Y, kept["posterior"]["x"], 0.1)
+    np.testing.assert_allclose(result["log_likelihood"]["y"], levels, atol=1e-6)
+    x = result["prior"]["x"].values
+    ends = np.mean([model.prior.covariance(v)[0, -1] for v in np.geomspace(SHORTEST, LONGEST)])
+    assert_matches(x[..., 0] - x[..., -1], 0, np.sqrt(2 - 2 * ends))
