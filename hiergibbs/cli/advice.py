@@ -2,9 +2,11 @@
 
 import re
 
-_ASKS_FOR_A_VALUE = re.compile(r"precision a value|[Ff]ix (the noise|the precisions|it\b)")
+_ASKS_FOR_A_VALUE = re.compile(r"precision a value|[Ff]ix (the noise|noise_|the precisions|it\b)")
 # Remedies that take a Python object.
-_PYTHON_ONLY = re.compile(r",? or (a|bound its|bound their) hyperpriors?|, as in noise=\S+")
+_PYTHON_ONLY = re.compile(
+    r",? or (a|give it a bounded|bound its|bound their) hyperpriors?|, as in noise=\S+"
+)
 
 
 def with_options(message: str) -> str:

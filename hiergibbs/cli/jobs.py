@@ -175,6 +175,7 @@ def _model_options(
             nonnegative=options.nonnegative,
         ),
         "noise": hg.GaussianNoise(sd=data.sd, precision=noise),
+        "components": {"background": hg.Component(1.0)} if options.background else None,
     }
 
 

@@ -57,6 +57,9 @@ Order = Annotated[
     int, Option(min=0, max=2, metavar="N", help="Penalise 0: values, 1: slopes, 2: curvature.")
 ]
 Nonnegative = Annotated[bool, Option("--nonnegative", help="Restrict x to be at least zero.")]
+Background = Annotated[
+    bool, Option("--background", help="Also infer a constant that is added to all the data.")
+]
 NoiseSd = Annotated[
     float | None,
     Option(
@@ -118,6 +121,7 @@ class RunOptions:
     prior: str
     order: int
     nonnegative: bool
+    background: bool
     noise_sd: float | None
     prior_sd: float | None
     draws: int | None

@@ -82,6 +82,8 @@ def _summary(groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> str:
             ranks = [""] * len(fitted)
         for index, rank in zip(fitted, ranks, strict=True):
             rows.append(_row(f"{name} [{draws[batch].values[index]}]{rank}", sets[index]))
+    if "background_mean" in estimate and "background" not in posterior:
+        rows += _background_rows(estimate)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
@@ -103,3 +105,16 @@ def _row(name: str, draws: np.ndarray) -> tuple[str, str, str, str, str]:
     is_long_enough = draws.shape[1] >= 8
     diagnostics = (f"{rhat(draws):.3f}", f"{bulk_ess(draws):.0f}") if is_long_enough else ("-", "-")
     return name, f"{median:.4g}", f"{lower:.4g} to {upper:.4g}", *diagnostics
+
+
+def _background_rows(estimate: xr.Dataset) -> list[tuple[str, str, str, str, str]]:
+    """Describe the first few backgrounds, whose draws are dropped along with those of x."""
+    mean, lower, upper = (
+        estimate[f"background_{part}"].values.ravel() for part in ("mean", "lower", "upper")
+    )
+    batch = batch_dim(estimate)
+    names = [f" [{label}]" for label in estimate[batch].values[:_MOST_LISTED]] if batch else [""]
+    return [
+        (f"background{name}, mean", f"{mean[k]:.4g}", f"{lower[k]:.4g} to {upper[k]:.4g}", "-", "-")
+        for k, name in enumerate(names)
+    ]

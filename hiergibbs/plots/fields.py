@@ -81,6 +81,14 @@ def _positions(array: xr.DataArray) -> tuple[np.ndarray, str]:
     return coordinate.values, literal(label)
 
 
+def _is_logarithmic(positions: np.ndarray) -> bool:
+    """Whether the positions span a decade in nearly equal ratios, as lifetimes and sizes do."""
+    if positions.dtype.kind not in "iuf" or len(positions) < 4 or not (positions > 0).all():
+        return False
+    steps = np.diff(np.log(np.sort(positions)))
+    return bool(steps.sum() >= np.log(10) and steps.max() <= 1.5 * steps.min())
+
+
 def _curves_in(array: xr.DataArray) -> list[xr.DataArray]:
     """Split into one flat curve for each channel or data set."""
     batch = batch_dim(array)
@@ -151,6 +159,8 @@ def _draw_curves(contents: Contents, figure: SubFigure) -> None:
             label="estimate",
         )
         axes.set_xlabel(name, fontsize=9)
+        if _is_logarithmic(positions):
+            axes.set_xscale("log")
     if batch:
         axes.legend(
             lines,

@@ -159,6 +159,18 @@ class TestFormats:
         assert_allclose(np.load("out/sd.npy"), sd, rtol=4 / np.sqrt(2 * 4000))
         assert (abs(np.load("out/mean.npy") - 3) < 4 * sd / np.sqrt(4000)).all()
 
+    @pytest.mark.parametrize("keep", ["--keep-x", "--no-keep-x"])
+    @pytest.mark.parametrize("sets", [1, 2])
+    def test_background(self, keep, sets, capsys):
+        A, x, Y = problem(sets=sets)
+        np.savez("in.npz", A=A, y=Y + 50)
+        assert (
+            run(f"solve --matrix in.npz:A --data in.npz:y --background -o out {keep} {QUICK}") == 0
+        )
+        assert_allclose(np.load("out/mean.npy"), x.squeeze(), atol=0.02)
+        lines = [line for line in capsys.readouterr().out.splitlines() if "background" in line]
+        assert_allclose([float(line.split()[-6]) for line in lines], [50] * sets, atol=0.02)
+
     def test_an_interrupted_run_resumes_from_its_store(self, capsys, monkeypatch):
         A, _, y = problem()
         np.savez("in.npz", A=A, y=y)

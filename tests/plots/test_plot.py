@@ -53,6 +53,13 @@ def test_signal_with_band_and_traces():
     assert_array_equal([line.get_ydata() for line in trace.lines], result["posterior"]["noise_sd"])
 
 
+@pytest.mark.parametrize(("grid", "scale"), [(np.geomspace, "log"), (np.linspace, "linear")])
+def test_the_axis_follows_the_spacing_of_the_grid(grid, scale):
+    estimate = hg.estimate(hg.Model(None, field(30), coords={"lifetime": grid(0.1, 20, 30)}))
+    (main,) = titled(panels(estimate), "Posterior mean")
+    assert main.get_xscale() == scale
+
+
 def test_volume_shows_central_slices_without_draws_of_x():
     result = blurred(field(4, 6, 8), 3, keep_x=False)
     sd = result["estimate"]["x_sd"].values

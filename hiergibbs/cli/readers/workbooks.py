@@ -53,7 +53,5 @@ def _is_unsaved(cell: Any) -> bool:
 def _awaits_calculation(path: Path) -> bool:
     # openpyxl reports this flag as set where the file does not mention it.
     with zipfile.ZipFile(path) as archive:
-        settings = (
-            archive.read("xl/workbook.xml") if "xl/workbook.xml" in archive.namelist() else b""
-        )
-    return re.search(rb'fullCalcOnLoad="(1|true)"', settings) is not None
+        parts = [archive.read(name) for name in archive.namelist() if name.endswith("workbook.xml")]
+    return any(re.search(rb'fullCalcOnLoad="(1|true)"', part) for part in parts)
