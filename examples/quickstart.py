@@ -29,6 +29,7 @@ blurred[70:78, 66:78] = np.nan
 
 photograph = hg.deconvolve(blurred, psf, solver="cholesky", seed=0)
 summarise("Photograph, with a true noise_sd of 2", photograph)
+print("noise_sd is low: the prior expects more fine detail than this scene has, so noise fills in.")
 for name, image in [("blurred", blurred), ("deblurred", photograph["estimate"]["x_mean"].values)]:
     print(f"PSNR {name}: {10 * np.log10(255**2 / np.nanmean((image - sharp) ** 2)):.1f} dB")
 
