@@ -13,7 +13,7 @@ from hiergibbs.model import Model
 from hiergibbs.results.container import groups_of, to_container
 from hiergibbs.results.layout import Layout
 from hiergibbs.results.summary import TAIL
-from hiergibbs.sampling import Options, sample
+from hiergibbs.sampling import sample
 from hiergibbs.validation import Array
 
 _NEGLIGIBLE = 1e-6
@@ -50,7 +50,6 @@ def average(
     shapes = {name: checked_model(model, repr(name)).shape for name, model in models.items()}
     if len(set(shapes.values())) > 1:
         raise ValueError(f"x must have the same shape in every model; got {shapes}")
-    Options(draws, chains, seed=seed, **options)  # refuse a bad option before any work
     table = compare(models, prior_odds, solver=options.get("solver", "auto"))
     names, rng = list(models), np.random.default_rng(seed)
     probabilities = table["probability"].loc[names].to_numpy()

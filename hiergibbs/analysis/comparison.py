@@ -56,7 +56,8 @@ def compare(
         scales, move tenfold either way, and when one model's default prior scale moves threefold.
     """
     if not isinstance(models, Mapping) or not models:
-        raise ValueError(f"models must be a dict of models by name; got {type(models).__name__}")
+        given = "none" if isinstance(models, Mapping) else type(models).__name__
+        raise ValueError(f"models must be a dict of models by name; got {given}")
     log_odds = _log_odds(prior_odds, list(models))
     own = {name: model for name, model in models.items() if isinstance(model, Model)}
     found = {name: _given(name, value) for name, value in models.items() if name not in own}

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from hiergibbs.analysis.observations import DataSet
-from hiergibbs.analysis.rows import model_domain, operators_of
+from hiergibbs.analysis.rows import model_domain, on_frame, operators_of
 from hiergibbs.analysis.views import ModelView
 from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.model import Model
@@ -95,9 +95,10 @@ def _residuals(system: System) -> Readout:
 
 def _on_domain(model: Model, rows: LinearMap, system: System) -> Readout:
     readout, domain, mean = system.readout, model_domain(model), model.prior.mean
-    if (system.size if readout.basis is None else readout.basis.shape[0]) != rows.shape[1]:
+    points = np.arange(system.size if readout.basis is None else readout.basis.shape[0])
+    if len(points) != rows.shape[1] or (points[readout.kept] != on_frame(model, points)).any():
         raise UnsupportedModelError(
-            "this prior puts x on a wider grid than A's own; give rows on the reported x"
+            "this prior gives x other margins than A's own; give rows on the reported x"
         )
     offset = np.full(rows.shape[1], mean.item()) if mean.size == 1 else on_domain(domain, mean, "")
     # The readout's mean also holds a fit of the flat directions, which go on past the frame.

@@ -1,4 +1,4 @@
-"""Models whose grid grows with an inferred Matérn length, analysed as they are sampled."""
+"""Models whose Matérn prior sets the margins of the grid, analysed as they are sampled."""
 
 import numpy as np
 import pytest
@@ -40,3 +40,17 @@ def test_groups_come_from_the_widened_grid(model):
     x = result["prior"]["x"].values
     ends = np.mean([model.prior.covariance(v)[0, -1] for v in np.geomspace(SHORTEST, LONGEST)])
     assert_matches(x[..., 0] - x[..., -1], 0, np.sqrt(2 - 2 * ends))
+
+
+def test_new_rows_and_a_truth_lie_on_the_frame_whatever_margin_the_prior_takes():
+    rng, shape = np.random.default_rng(0), (5, 4)
+    x = np.add.outer(np.arange(5.0), np.arange(4.0) ** 2) / 5
+    blur, noise = hg.Convolution(np.ones((3, 3)) / 9, shape), hg.GaussianNoise(precision=1e4)
+    model = hg.Model(blur, x, hg.Matern(shape, 1.5, 2.0, precision=0.1), noise)
+    sharp = x + rng.normal(0, 0.1, shape)
+    state = hg.Sequential(model).update(None, sharp, sd=1e-3)
+    np.testing.assert_allclose(state.estimate()["x_mean"], sharp, atol=1e-3)
+    study = hg.calibrate(model, replicates=4, truth=x, seed=0)
+    assert study["error"].sel(quantity="x") < 0.3
+    with pytest.raises(hg.UnsupportedModelError, match="other margins"):
+        hg.predict(hg.sample(model, 5, seed=0), model, blur)
