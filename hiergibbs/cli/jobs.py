@@ -35,6 +35,11 @@ def deconvolve(
     psf_column: str | None,
 ) -> None:
     """Run `hiergibbs deconvolve`."""
+    if options.background and options.order and boundary != "zero":
+        raise ValueError(
+            "--background needs --order 0 or --boundary zero; otherwise the level of x is free "
+            "and already holds it"
+        )
     data = inputs.read_measurement(image, reading)
     psf, notes = inputs.read_psf(psf_source, psf_column, normalize, reading)
     data, psf = inputs.match_psf(data, psf, channel_axis)

@@ -222,6 +222,7 @@ class TestFormats:
         ("deconvolve image.npy --psf psf.npy -o out --center 3,0", "not a point of the 3 x 3"),
         ("deconvolve image.npy --psf psf.npy -o out --sd psf.npy", "error bars are 3 x 3"),
         ("deconvolve image.npy --psf psf.npy -o out --noise-sd 0", "--noise-sd must be"),
+        ("deconvolve image.npy --psf psf.npy -o out --background", "needs --order 0"),
         ("deconvolve cube.npy --psf psf.npy -o out", "give --channel-axis"),
         ("deconvolve cube.npy --psf cube.npy -o out.csv", "cannot hold a 3-D result"),
         ("deconvolve table.csv --psf psf.npy -o out", "choose with --column"),
