@@ -13,6 +13,7 @@ _WIDENING = 16.0
 # reach, behind a valley, would need parts of x some 3000 times larger than the prior expects.
 _COSTLY_REACH = 16.0
 _COSTLY_SECONDS = 0.02
+_MOST_ROUNDS = 500
 _LARGEST_LOG_RATIO = 600.0
 _NEGLIGIBLE = 1e-9  # the share of the mass below which an interval is dropped
 _INTERVAL_ERROR = 2e-5  # of the total mass, for one Simpson interval
@@ -23,10 +24,12 @@ def find_breaks(density: JointDensity) -> tuple[Array, np.ndarray]:
     """Return points in v, and which of the intervals between them Simpson's rule should cover."""
     points, levels = _scan(density)
     points, levels, cut_ends = _reliable_run(points, levels)
-    for _ in range(60):
+    for _ in range(_MOST_ROUNDS):
         share, pieces = _judge(points, levels)
         if (pieces == 1).all():
             break
+        if density.solver.sweep_seconds > _COSTLY_SECONDS:
+            pieces = _one_scan_step_at_a_time(points, levels, pieces)
         interval = np.repeat(np.arange(len(pieces)), pieces - 1)
         step = np.arange(len(interval)) - np.searchsorted(interval, interval) + 1
         added = points[interval] + np.diff(points)[interval] * step / pieces[interval]
@@ -120,6 +123,16 @@ def _reliable_run(points: Array, levels: Array) -> tuple[Array, Array, list[tupl
             bound = np.nanmax([levels[end] + slope * _SCAN_REACH, *beyond])
             cut_ends.append((points[end], bound + np.log(SCAN_STEP)))
     return points[start:stop], levels[start:stop], cut_ends
+
+
+def _one_scan_step_at_a_time(points: Array, levels: Array, pieces: np.ndarray) -> np.ndarray:
+    """Put off entering new steps of the scan: each costs a run of factorisations, and the best
+    one, once resolved, usually shows that its neighbours hold no mass."""
+    unentered = (pieces > 1) & (np.diff(points) >= SCAN_STEP)
+    if (pieces[~unentered] == 1).all():
+        lower_ends = np.minimum(levels[:-1], levels[1:])
+        unentered[np.flatnonzero(unentered)[lower_ends[unentered].argmax()]] = False
+    return np.where(unentered, 1, pieces)
 
 
 def _judge(points: Array, levels: Array) -> tuple[Array, np.ndarray]:

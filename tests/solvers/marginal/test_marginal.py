@@ -61,6 +61,15 @@ def test_mass_and_draws_match_quadrature(case, solver):
     np.testing.assert_allclose((estimate["x_mean"] - exact.x[0]) / exact.x[1], 0, atol=2e-3)
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_the_thrifty_search_for_costly_solvers_finds_the_same_mass(case):
+    y, noise, prior = CASES[case]
+    marginal, model = marginal_of(y, noise[0], prior[0])
+    solver = choose_solver(model.system, "cholesky", collapse=True)
+    solver.sweep_seconds = 1.0
+    assert Marginal(solver).log_mass == pytest.approx(marginal.log_mass, abs=3e-4)
+
+
 def test_the_two_mode_case_has_two_modes():
     y, noise, prior = CASES["two modes"]
     mass = DensePosterior(A, y, L, noise[1], prior[1]).weights.sum(axis=1)
