@@ -94,10 +94,12 @@ def sample_stack(
         if not members:
             raise errors[0]
         models, samplers = zip(*members.values(), strict=True)
-        reasons = {position: str(error) for position, error in errors.items()}
-        stack = Stack(dim, values, list(members), reasons, coords, axis)
         size = int(np.prod(models[0].shape))
-        return StackedSampler(samplers, stack.positions, len(values), size), Layout(models, stack)
+        sampler = StackedSampler(samplers, list(members), len(values), size)
+        sampler.reasons.update({position: str(error) for position, error in errors.items()})
+        return sampler, Layout(
+            models, Stack(dim, values, list(members), sampler.reasons, coords, axis)
+        )
 
     return run_sampler(prepare, options)
 

@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from hiergibbs import __version__
 from hiergibbs.errors import UnsupportedModelError
-from hiergibbs.model import Model
+from hiergibbs.model import Model, checked_model
 from hiergibbs.parallel import one_blas_thread
 from hiergibbs.results.layout import Labelled, Layout
 from hiergibbs.results.summary import (
@@ -44,8 +44,7 @@ def estimate(model: Model, *, solver: str = "auto") -> xr.Dataset:
     xarray.Dataset
         `x_mean`, `x_sd`, `x_lower` and `x_upper`, as in the `estimate` group of `sample`.
     """
-    if not isinstance(model, Model):
-        raise ValueError(f"model must be a hiergibbs.Model; got {type(model).__name__}")
+    checked_model(model)
     if model.parameters or not model.system.has_one_ratio:
         raise UnsupportedModelError(
             "estimate needs one Gaussian data set, one Gaussian prior and no other unknown "
@@ -62,11 +61,6 @@ def estimate(model: Model, *, solver: str = "auto") -> xr.Dataset:
             )
         except UnsupportedModelError as error:
             raise UnsupportedModelError(f"{error}. Use sample(model)['estimate']") from None
-
-
-def mixture_moments(solver: RatioSolver, marginal: Marginal) -> tuple[Array, Array]:
-    """Return the posterior mean and standard deviation of the flattened x."""
-    return _mean_and_sd(solver.moments, marginal.condensed())
 
 
 def _estimate(model: Model, solver: Solver) -> xr.Dataset:

@@ -8,8 +8,7 @@ import xarray as xr
 from scipy.special import ndtr, ndtri
 
 from hiergibbs.analysis.comparison import compare, with_scales
-from hiergibbs.analysis.observations import checked_model
-from hiergibbs.model import Model
+from hiergibbs.model import Model, checked_model
 from hiergibbs.results.container import groups_of, to_container
 from hiergibbs.results.layout import Layout
 from hiergibbs.results.summary import TAIL

@@ -9,9 +9,8 @@ import numpy as np
 import xarray as xr
 
 from hiergibbs.analysis.choices import models_under
-from hiergibbs.analysis.observations import checked_model
 from hiergibbs.analysis.replicates import COVERED, ERROR, ESS, RANK, Study
-from hiergibbs.model import Model
+from hiergibbs.model import Model, checked_model
 from hiergibbs.parallel import one_blas_thread, parallel_map
 from hiergibbs.validation import whole_number
 

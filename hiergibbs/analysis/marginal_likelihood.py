@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from hiergibbs.analysis.importance import ImportanceSample
-from hiergibbs.analysis.observations import checked_model, data_sets
+from hiergibbs.analysis.observations import data_sets
 from hiergibbs.analysis.probing import ProbedCurves
 from hiergibbs.analysis.views import ModelView
 from hiergibbs.errors import ConditioningError, UnsupportedModelError
 from hiergibbs.hyperpriors import Hyperprior, Precision
-from hiergibbs.model import Model
+from hiergibbs.model import Model, checked_model
 from hiergibbs.parallel import one_blas_thread
 from hiergibbs.solvers.base import CurveSource, RatioSolver, Solver
 from hiergibbs.solvers.marginal import Marginal

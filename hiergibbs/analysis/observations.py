@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -77,13 +76,6 @@ class DataSet:
 def standard_noise(df: float | None, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     """Return Gaussian errors of unit scale, or Student ones."""
     return rng.standard_normal(shape) if df is None else rng.standard_t(df, shape)
-
-
-def checked_model(model: Any, name: str = "model") -> Model:
-    """Return `model` if it is one."""
-    if not isinstance(model, Model):
-        raise ValueError(f"{name} must be a hiergibbs.Model; got {type(model).__name__}")
-    return model
 
 
 def data_sets(model: Model) -> list[DataSet]:

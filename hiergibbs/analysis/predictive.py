@@ -10,7 +10,6 @@ import xarray as xr
 from hiergibbs.analysis.fields import domain_signal, posterior_signals, rows_of
 from hiergibbs.analysis.observations import (
     DataSet,
-    checked_model,
     data_sets,
     signals,
     standard_noise,
@@ -19,7 +18,7 @@ from hiergibbs.analysis.rows import common_error_bar, error_bars, new_rows
 from hiergibbs.analysis.simulation import PriorField, draw_hyperparameters, system_of
 from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.hyperpriors import Hyperprior
-from hiergibbs.model import Model
+from hiergibbs.model import Model, checked_model
 from hiergibbs.parallel import one_blas_thread
 from hiergibbs.results.container import groups_of, to_container
 from hiergibbs.results.layout import Layout

@@ -10,11 +10,10 @@ import pandas as pd
 
 from hiergibbs.analysis.choices import models_under, usual_choices
 from hiergibbs.analysis.marginal_likelihood import Integral, all_proper, evidence, mixture_weights
-from hiergibbs.analysis.observations import checked_model
 from hiergibbs.analysis.panels import Panels
 from hiergibbs.errors import ConditioningError, ImproperPosteriorError, UnsupportedModelError
 from hiergibbs.hyperpriors import Mixture
-from hiergibbs.model import Model
+from hiergibbs.model import Model, checked_model
 from hiergibbs.operators.grids import on_grid
 from hiergibbs.parallel import one_blas_thread
 from hiergibbs.results.container import groups_of

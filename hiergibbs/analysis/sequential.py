@@ -12,12 +12,12 @@ import xarray as xr
 from scipy import linalg, sparse
 
 from hiergibbs.analysis.marginal_likelihood import exact_marginal
-from hiergibbs.analysis.observations import checked_model, data_sets
+from hiergibbs.analysis.observations import data_sets
 from hiergibbs.analysis.rows import common_error_bar, error_bars, new_rows, on_frame
 from hiergibbs.analysis.sensitivity import sd_columns
 from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.estimation import estimate
-from hiergibbs.model import Model
+from hiergibbs.model import Model, checked_model
 from hiergibbs.model.parts import compose
 from hiergibbs.operators.blocks import Stacked
 from hiergibbs.operators.linear_map import LinearMap, dense, stored_entries

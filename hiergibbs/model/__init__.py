@@ -2,6 +2,6 @@
 
 from hiergibbs.model.component import Component
 from hiergibbs.model.data import Data
-from hiergibbs.model.model import Model
+from hiergibbs.model.model import Model, checked_model
 
-__all__ = ["Component", "Data", "Model"]
+__all__ = ["Component", "Data", "Model", "checked_model"]

@@ -243,6 +243,13 @@ class Model(Immutable):
         )
 
 
+def checked_model(model: Any, name: str = "model") -> Model:
+    """Return `model` if it is one."""
+    if not isinstance(model, Model):
+        raise ValueError(f"{name} must be a hiergibbs.Model; got {type(model).__name__}")
+    return model
+
+
 def _data_sets(A: Any, y: Any, noise: GaussianNoise | None, prior: Any) -> dict[str, Data]:
     sets = [A] if isinstance(A, Data) else A
     if not (isinstance(sets, list | tuple) and sets and all(isinstance(d, Data) for d in sets)):

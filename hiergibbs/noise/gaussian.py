@@ -1,7 +1,7 @@
 """Gaussian noise, with known error bars or a known covariance."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -60,10 +60,6 @@ class GaussianNoise(Immutable):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(precision={self.precision!r})"
-
-    def with_sd(self, sd: Any) -> Self:
-        """Return the same noise with other error bars."""
-        return self.replace(sd=GaussianNoise(sd, covariance=self.covariance).sd)
 
     def weighting(self, shape: Shape, missing: np.ndarray | None) -> Weighting:
         """Return the weights of data on a grid, of which a flat mask marks the missing ones."""

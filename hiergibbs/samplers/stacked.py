@@ -31,6 +31,8 @@ class StackedSampler:
     ) -> None:
         self._members = dict(zip(positions, members, strict=True))
         self._length = length
+        # For the report alone; a failure in another process leaves no entry here.
+        self.reasons: dict[int, str] = {}
         self.method = members[0].method
         self.solver_name = "+".join(sorted({member.solver_name for member in members}))
         self.warmup = max(member.warmup for member in members)
@@ -60,8 +62,7 @@ class StackedSampler:
         moved = _joined(self._survivors(states, move))
         return moved, Block(x["x"].reshape(count, -1), **named)
 
-    @staticmethod
-    def _survivors(positions: Iterable[int], act: Callable[[int], State]) -> dict[int, State]:
+    def _survivors(self, positions: Iterable[int], act: Callable[[int], State]) -> dict[int, State]:
         """Drop the members that fail, unless all do."""
         states, failures = {}, []
         for position in positions:
@@ -69,6 +70,7 @@ class StackedSampler:
                 states[position] = act(position)
             except DATA_SET_FAILURES as error:
                 failures.append(error)
+                self.reasons.setdefault(position, str(error))
         if not states:
             raise failures[0]
         return states

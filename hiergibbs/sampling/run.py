@@ -15,7 +15,7 @@ import numpy as np
 
 from hiergibbs import __version__
 from hiergibbs.errors import ConvergenceWarning, warn
-from hiergibbs.model import Model
+from hiergibbs.model import Model, checked_model
 from hiergibbs.parallel import one_blas_thread, thread_count
 from hiergibbs.results.container import to_container
 from hiergibbs.results.groups import result_groups
@@ -119,8 +119,7 @@ def sample(
     xarray.DataTree, or arviz.InferenceData on ArviZ 0.23
         Ctrl-C returns the draws so far.
     """
-    if not isinstance(model, Model):
-        raise ValueError(f"model must be a hiergibbs.Model; got {type(model).__name__}")
+    checked_model(model)
     options = Options(
         draws, chains, warmup, seed, method, solver, cores, progress, keep_x, store, executor,
         derived, memory_budget,

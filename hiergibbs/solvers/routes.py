@@ -5,8 +5,7 @@ from importlib import import_module
 from typing import TypeVar
 
 from hiergibbs.errors import ConditioningError, UnsupportedModelError
-from hiergibbs.solvers.base import Plan, RatioSolver, Solver
-from hiergibbs.solvers.marginal import Marginal
+from hiergibbs.solvers.base import Plan, Solver
 from hiergibbs.system import System
 from hiergibbs.validation import one_of
 
@@ -14,22 +13,11 @@ _DIRECT = ("spectral", "cholesky")
 ROUTES = (*_DIRECT, "embedded", "iterative")
 
 # The run that is priced. It ignores `draws`, so that a longer run begins as a shorter one does.
-_EFFECTIVE_DRAWS = 2000
+_EFFECTIVE_DRAWS = 1500
 _GIBBS_SWEEPS = 20_000
 _NOT_WORTH_PRICING = 0.05  # seconds; pricing the other routes would cost more than it could save
 
 Built = TypeVar("Built")
-
-
-def choose_solver(system: System, solver: str = "auto", *, collapse: bool) -> Solver:
-    """Return the cheapest solver; with `collapse`, among those that can integrate z out."""
-
-    def checked(candidate: Solver) -> Solver:
-        if isinstance(candidate, RatioSolver) and system.has_one_ratio:
-            Marginal(candidate)
-        return candidate
-
-    return build_on_cheapest(system, solver, checked, collapse=collapse)
 
 
 def build_on_cheapest(

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from hiergibbs.linalg.ordering import Ordering
 
 # For a scan and the panels under a narrow posterior.
-_FACTORISATIONS = 33
+_FACTORISATIONS = 22
 
 
 def plan(system: System) -> Plan:

@@ -36,12 +36,12 @@ def estimate_cost(system: System, structure: Structure) -> Cost:
 
     is_blurred = max(structure.taps) > 1
     iterations = _ITERATIONS[slabs] * (1 if is_blurred else 0.5)
-    per_point = 11e-9 if len(structure.shape) == 3 else 6.5e-9
+    per_point = 8e-9 if len(structure.shape) == 3 else 4.5e-9
     if has_holes:
         iterations += 3 + (30 * missing + 9 * unevenness if is_blurred else 5 * missing)
-        per_point += 4e-9
-    iteration = 6e-5 + 3e-5 * slabs + per_point * points + 3e-10 * slab_entries
-    sweep = 6e-4 + 4e-8 * points + iterations * iteration
+        per_point += 3e-9
+    iteration = 4e-5 + 2e-5 * slabs + per_point * points + 2e-10 * slab_entries
+    sweep = 4e-4 + 3e-8 * points + iterations * iteration
     sweeps = max(1.1, (points / data.rank) ** 0.8) * (1 + (0.3 if is_blurred else 1) * unevenness)
     return Cost(
         sweep,

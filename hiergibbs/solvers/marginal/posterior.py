@@ -15,6 +15,7 @@ from hiergibbs.validation import Array
 
 _PANEL_WIDTH = 3.0  # in log γ; the moments of x are analytic within π of the real axis
 _CONDENSED_ERROR = 1e-6
+_LATTICE_POINTS = 4181
 
 
 class RatioNode(NamedTuple):
@@ -85,23 +86,28 @@ class Marginal:
 
     def sd_quantiles(self, levels: Sequence[float]) -> Array:
         """Return quantiles of the noise's and of the prior's standard deviation, a row each."""
-        weights, rows = self.weights.ravel(), []
-        for log_sd in -self.log_precisions / 2:
-            order = np.argsort(log_sd)
-            below = weights[order].cumsum() - weights[order] / 2
-            rows.append(np.interp(levels, below, log_sd[order]))
-        return np.exp(rows)
+        # A golden-ratio lattice covers the square far more evenly than random points do.
+        index = np.arange(_LATTICE_POINTS) + 0.5
+        lattice = np.stack([index / _LATTICE_POINTS, index * (np.sqrt(5) - 1) / 2 % 1])
+        log_noise, log_ratio = self._transform(lattice)
+        return np.exp(np.quantile(-np.stack([log_noise, log_noise + log_ratio]) / 2, levels, 1)).T
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
         """Return independent draws of log λ and of log γ."""
+        return self._transform(rng.random((2, count)))
+
+    def _transform(self, uniform: Array) -> tuple[Array, Array]:
+        """Map columns of the unit square to log λ and log γ; the first row also picks the part."""
         if len(self._parts) == 1:
-            return self._parts[0].draw(rng, count)
-        chosen = rng.choice(len(self._parts), count, p=self._shares)
-        draws = np.empty((2, count))
+            return self._parts[0].transform(*uniform)
+        starts = np.cumsum(self._shares) - self._shares
+        chosen = np.searchsorted(starts, uniform[0], side="right") - 1
+        points = np.empty_like(uniform)
         for index in np.unique(chosen):
             here = chosen == index
-            draws[:, here] = self._parts[index].draw(rng, int(here.sum()))
-        return draws[0], draws[1]
+            within = np.minimum((uniform[0, here] - starts[index]) / self._shares[index], 1)
+            points[:, here] = self._parts[index].transform(within, uniform[1, here])
+        return points[0], points[1]
 
     def condensed(self) -> list[RatioNode]:
         """Return a rule with as few values of γ as the moments of x need."""
@@ -145,14 +151,15 @@ class _Part:
     def _noise_table(self) -> QuantileTable:
         return QuantileTable(self.rows.log_noise_precision, self.rows.log_density)
 
-    def draw(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
+    def transform(self, for_ratio: Array, for_noise: Array) -> tuple[Array, Array]:
+        count = len(for_ratio)
         if len(self.log_ratio) == 1:
             return np.full(count, self.rows.log_noise_precision[0, 0]), self.log_ratio.repeat(count)
-        v, row = self._ratio_table.quantile(np.zeros(count, int), rng.random(count))
+        v, row = self._ratio_table.quantile(np.zeros(count, int), for_ratio)
         if self.rows.log_density.shape[1] == 1:
             return self._density.pinned_noise(v), v
         # Between two rows, interpolating quantiles keeps the location, the scale and the support.
-        (left, right), _ = self._noise_table.quantile(np.stack([row, row + 1]), rng.random(count))
+        (left, right), _ = self._noise_table.quantile(np.stack([row, row + 1]), for_noise)
         start, end = self.log_ratio[row], self.log_ratio[row + 1]
         return left + (right - left) * (v - start) / (end - start), v
 

@@ -38,13 +38,13 @@ def dense_plan(system: System) -> Plan:
         )
     if stored_entries(prior.matrix) is None:
         raise UnsupportedModelError("a dense decomposition needs the entries of the prior")
-    preparing = 1e-3 + 3e-8 * rows * size + 1e-8 * size * side
+    preparing = 1e-3 + 2e-8 * rows * size + 5e-9 * size * side
     products = rows * size * side
-    draw = size * (1e-8 + 4e-11 * side if rows >= prior.rank else 3e-8 + 8e-11 * side)
+    draw = size * (6e-9 + 2.5e-11 * side if rows >= prior.rank else 1.5e-8 + 5e-11 * side)
     accurate = spectral_plan(
         system, lambda: DenseModes(system, squared=False), preparing + 6e-10 * products, draw
     )
-    seconds = preparing + 6e-11 * products + 1e-10 * side**3 + 4e-8 * side**2
+    seconds = preparing + 3.5e-11 * products + 8e-11 * side**3 + 2e-8 * side**2
     return spectral_plan(system, lambda: DenseModes(system, squared=True), seconds, draw, accurate)
 
 

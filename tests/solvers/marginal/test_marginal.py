@@ -7,7 +7,7 @@ from statsmodels.datasets import nile
 
 import hiergibbs as hg
 from hiergibbs.solvers.marginal import Marginal
-from hiergibbs.solvers.routes import choose_solver
+from hiergibbs.solvers.routes import build_on_cheapest
 from tests.exact import DensePosterior, assert_matches, gamma_density, half_cauchy_density
 from tests.matrices import blur_matrix, structure_matrix
 
@@ -36,11 +36,15 @@ CASES = {
 }
 
 
+def solver_of(model, route):
+    return build_on_cheapest(model.system, route, lambda solver: solver, collapse=True)
+
+
 def marginal_of(y, noise, prior, solver="spectral", matrix=A):
     model = hg.Model(
         matrix, y, hg.GMRF(matrix.shape[1], precision=prior), hg.GaussianNoise(precision=noise)
     )
-    return Marginal(choose_solver(model.system, solver, collapse=True)), model
+    return Marginal(solver_of(model, solver)), model
 
 
 @pytest.mark.parametrize("solver", ["spectral", "cholesky"])
@@ -65,7 +69,7 @@ def test_mass_and_draws_match_quadrature(case, solver):
 def test_the_thrifty_search_for_costly_solvers_finds_the_same_mass(case):
     y, noise, prior = CASES[case]
     marginal, model = marginal_of(y, noise[0], prior[0])
-    solver = choose_solver(model.system, "cholesky", collapse=True)
+    solver = solver_of(model, "cholesky")
     solver.sweep_seconds = 1.0
     assert Marginal(solver).log_mass == pytest.approx(marginal.log_mass, abs=3e-4)
 
@@ -75,6 +79,15 @@ def test_the_two_mode_case_has_two_modes():
     mass = DensePosterior(A, y, L, noise[1], prior[1]).weights.sum(axis=1)
     peaks = (mass[1:-1] > mass[:-2]) & (mass[1:-1] > mass[2:]) & (mass[1:-1] > 0.01 * mass.max())
     assert peaks.sum() >= 2
+
+
+@pytest.mark.parametrize("prior", [4.0, CAUCHY[0], TWO_PEAKS[0]])
+def test_quantiles_of_the_standard_deviations(prior):
+    marginal, _ = marginal_of(SIGNAL + 0.2 * NOISE, hg.LogUniform(20, 24), prior)
+    log_noise, _ = marginal.draw(np.random.default_rng(7), 400_000)
+    ends = marginal.sd_quantiles([0.025, 0.5, 0.975])[0]
+    below = (np.exp(-log_noise / 2)[:, None] < ends).mean(axis=0)
+    np.testing.assert_allclose(below, [0.025, 0.5, 0.975], atol=4 * np.sqrt(0.25 / 400_000))
 
 
 def test_bounds_that_cut_into_the_posterior():
@@ -101,7 +114,7 @@ def test_the_nile_flows_peak_at_the_published_variances(solver):
     flat = hg.Gamma(1e-9, 1e-9)
     flows = nile.load_pandas().data["volume"]
     model = hg.Model(None, flows, hg.GMRF(100, precision=flat), hg.GaussianNoise(precision=flat))
-    chosen = choose_solver(model.system, solver, collapse=True)
+    chosen = solver_of(model, solver)
 
     def loss(logs):
         return -Marginal(chosen, *np.exp(-logs)).log_mass
