@@ -26,6 +26,10 @@ class Parameter(ABC):
         """Return the normalised log density of u."""
 
     @abstractmethod
+    def log_density_of_value(self, value: Array) -> Array:
+        """Return the normalised log density of θ."""
+
+    @abstractmethod
     def quantiles(self, probabilities: Array) -> Array:
         """Return quantiles of u, to place a search."""
 
@@ -51,6 +55,9 @@ class PositiveParameter(Parameter):
 
     def log_density(self, position: Array) -> Array:
         return self.prior.log_density(position)
+
+    def log_density_of_value(self, value: Array) -> Array:
+        return self.prior.log_density(np.log(value)) - np.log(value)
 
     def quantiles(self, probabilities: Array) -> Array:
         # Draws show where the density lies; its sum reaches further into the tails than they do.
@@ -97,7 +104,10 @@ class SignedParameter(Parameter):
 
     def log_density(self, position: Array) -> Array:
         log_slope = np.logaddexp(position, -position) + math.log(self._spread / 2)
-        return self.distribution.logpdf(self.value(position)) + log_slope
+        return self.log_density_of_value(self.value(position)) + log_slope
+
+    def log_density_of_value(self, value: Array) -> Array:
+        return self.distribution.logpdf(value)
 
     def quantiles(self, probabilities: Array) -> Array:
         return self._position(self._inverse(probabilities))

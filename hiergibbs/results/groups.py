@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hiergibbs.operators.parameter import PositiveParameter
 from hiergibbs.results.layout import Layout
 from hiergibbs.results.recording import Recording
 from hiergibbs.results.summary import sampled_estimate
@@ -49,8 +50,7 @@ def small_arrays(
 
 
 def _precisions(variables: Mapping[str, np.ndarray], layout: Layout) -> dict[str, Array]:
-    terms = layout.models[0].system.hyperpriors if variables else ()
-    return {term: variables[f"{term}_precision"] for term in terms}
+    return {term: variables[f"{term}_precision"] for term in layout.models[0].system.hyperpriors}
 
 
 def _log_ratio(variables: Mapping[str, np.ndarray], layout: Layout) -> dict[str, np.ndarray]:
@@ -65,13 +65,14 @@ def _log_ratio(variables: Mapping[str, np.ndarray], layout: Layout) -> dict[str,
 
 
 def _log_priors(variables: Mapping[str, np.ndarray], layout: Layout) -> dict[str, np.ndarray]:
-    """Return the hyperpriors' log densities, with respect to the precisions themselves."""
-    densities = {}
-    for term, precision in _precisions(variables, layout).items():
-        log_precision = np.log(precision)
-        density = np.full_like(log_precision, np.nan)
-        places = [(..., k) for k in layout.stack.positions] if layout.stack else [(...,)]
-        for place, model in zip(places, layout.models, strict=True):
-            density[place] = model.system.hyperpriors[term].log_density(log_precision[place])
-        densities[f"{term}_precision"] = density - log_precision
+    """Return the log densities of the hyperparameters, with respect to themselves."""
+    densities: dict[str, np.ndarray] = {}
+    places = [(..., k) for k in layout.stack.positions] if layout.stack else [(...,)]
+    for place, model in zip(places, layout.models, strict=True):
+        hyperpriors = model.system.hyperpriors.items()
+        priors = {f"{term}_precision": PositiveParameter(prior) for term, prior in hyperpriors}
+        for name, prior in {**priors, **model.parameters}.items():
+            if name not in densities:
+                densities[name] = np.full_like(variables[name], np.nan)
+            densities[name][place] = prior.log_density_of_value(variables[name][place])
     return densities

@@ -35,6 +35,16 @@ def test_log_prior_is_the_density_of_the_precision(line_model):
     np.testing.assert_allclose(result["log_prior"]["noise_precision"], expected)
 
 
+def test_log_prior_covers_unknown_parameters(line_model):
+    priors = {"side": stats.uniform(0.1, 0.3), "tilt": stats.norm(0, 0.02)}
+    psf = hg.Parametric(lambda side, tilt: [side - tilt, 1 - 2 * side, side + tilt], **priors)
+    result = hg.deconvolve(line_model.y, psf, draws=10, seed=0)
+    for name, prior in priors.items():
+        np.testing.assert_allclose(
+            result["log_prior"][name], prior.logpdf(result["posterior"][name])
+        )
+
+
 def test_fixed_precisions_are_not_reported(line_model):
     result = hg.sample(line_model.with_precisions(noise_precision=100, prior_precision=3), seed=0)
     assert list(result["posterior"].data_vars) == ["x"]

@@ -111,11 +111,11 @@ class Marginal:
 
     def condensed(self) -> list[RatioNode]:
         """Return a rule with as few values of γ as the moments of x need."""
+        noise_variance = np.vdot(self.weights, np.exp(-self.log_noise_precision))
         return [
             node
             for share, part in zip(self._shares, self._parts, strict=True)
-            if share > _CONDENSED_ERROR
-            for node in part.condensed(share)
+            for node in part.condensed(share, noise_variance)
         ]
 
 
@@ -163,21 +163,23 @@ class _Part:
         start, end = self.log_ratio[row], self.log_ratio[row + 1]
         return left + (right - left) * (v - start) / (end - start), v
 
-    def condensed(self, share: float) -> list[RatioNode]:
-        mean = self.row_weights @ self.log_ratio
-        panel = np.round((self.log_ratio - mean) / _PANEL_WIDTH)
+    def condensed(self, share: float, noise_variance: float) -> list[RatioNode]:
+        weights = share * self.row_weights
+        # A row matters by its mass, or by its part of the variance: a light tail can hold most.
+        row_variances = (_noise_weights(self.rows) * np.exp(-self.rows.log_noise_precision)).sum(1)
+        importance = weights * np.maximum(1, row_variances / noise_variance)
+        panels = np.round((self.log_ratio - self.row_weights @ self.log_ratio) / _PANEL_WIDTH)
         rules = []
-        for index in np.unique(panel):
-            nodes, weights = (
-                self.log_ratio[panel == index],
-                share * self.row_weights[panel == index],
-            )
-            mass = weights.sum()
-            if mass > _CONDENSED_ERROR:
-                variance = np.cov(nodes, aweights=weights, ddof=0) if len(nodes) > 1 else 0.0
+        for panel in np.unique(panels):
+            inside = panels == panel
+            nodes, stake = self.log_ratio[inside], importance[inside].sum()
+            if stake > _CONDENSED_ERROR:
+                variance = np.cov(nodes, aweights=weights[inside], ddof=0) if len(nodes) > 1 else 0
                 gain_per_node = np.clip(variance / 4, 1e-30, 0.1)
-                count = np.ceil(np.log(_CONDENSED_ERROR / mass) / np.log(gain_per_node))
-                rules.append(gauss_rule(nodes, weights, max(int(count), 2)))
+                count = np.ceil(np.log(_CONDENSED_ERROR / stake) / np.log(gain_per_node))
+                rules.append(gauss_rule(nodes, weights[inside], max(int(count), 2)))
+        if not rules:
+            return []
         nodes, weights = (np.concatenate(column) for column in zip(*rules, strict=True))
         rows = self._density.rows(nodes)
         return list(map(RatioNode, nodes, weights, rows.log_noise_precision, _noise_weights(rows)))

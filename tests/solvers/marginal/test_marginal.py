@@ -30,6 +30,7 @@ CASES = {
     "two modes": (SIGNAL + 0.75 * NOISE, CUSTOMARY, CUSTOMARY),
     "far hyperprior": (1e-3 * (SIGNAL + 0.2 * NOISE), CUSTOMARY, CUSTOMARY),
     "narrow hyperprior": (SIGNAL + 0.2 * NOISE, CAUCHY, NARROW),
+    "variance in the tail": (SIGNAL, (hg.HalfCauchy(1e-6), half_cauchy_density(1e-6)), CAUCHY),
     "mixture": (SIGNAL + 0.9 * NOISE, CAUCHY, TWO_PEAKS),
     "noise fixed": (SIGNAL + 0.2 * NOISE, (25.0, 25.0), CAUCHY),
     "prior fixed": (SIGNAL + 0.2 * NOISE, CAUCHY, (4.0, 4.0)),
