@@ -91,6 +91,7 @@ def sample(
     draws
         Draws per chain. By default 250, extended until every hyperparameter has split
         R-hat ≤ 1.01 and bulk ESS ≥ 400; at 20,000 it stops with a `ConvergenceWarning`.
+        Where x is not Gaussian, each of its entries must also reach R-hat ≤ 1.1.
     chains, warmup
         The number of chains, and the sweeps that each discards (by default the method's own
         number; none for independent draws).
@@ -218,7 +219,7 @@ def _run_chains(chains: Chains, options: Options, report: Report) -> tuple[str, 
         raise ValueError(
             f"{options.store} already holds {held} draws a chain; ask for at least that"
         )
-    everyone = list(range(options.chains))
+    is_gaussian = chains.layout.models[0].system.is_gaussian
     try:
         if options.draws is not None:
             chains.extend_to(int(options.draws), report)
@@ -227,7 +228,7 @@ def _run_chains(chains: Chains, options: Options, report: Report) -> tuple[str, 
         for length in stopping.lengths(sampler.block_size, held):
             chains.extend_to(length, report)
             chains.checkpoint()
-            if not any(stopping.shortfalls(recording.variables.head(everyone, length))):
+            if not any(stopping.shortfalls(recording, length, is_gaussian)):
                 return "converged", []
     except KeyboardInterrupt:
         chains.checkpoint()
@@ -235,8 +236,5 @@ def _run_chains(chains: Chains, options: Options, report: Report) -> tuple[str, 
             raise
         count = min(filter(None, recording.counts))
         return "interrupted", [f"Interrupted after {count} draws a chain."]
-    figures = islice(stopping.shortfalls(recording.variables.head(everyone, length)), 6)
-    return "not converged", [
-        f"After {length} draws a chain, {'; '.join(figures)} (the targets are "
-        f"{stopping.LARGEST_RHAT} and {stopping.SMALLEST_ESS}). Ask for more draws."
-    ]
+    figures = islice(stopping.shortfalls(recording, length, is_gaussian), 6)
+    return "not converged", [f"After {length} draws a chain, {'; '.join(figures)}. Ask for more."]

@@ -12,6 +12,8 @@ import pytest
 
 import hiergibbs as hg
 from hiergibbs.results.container import groups_of
+from hiergibbs.results.recording import Recording
+from hiergibbs.samplers.base import Block
 from hiergibbs.sampling import stopping
 from tests.results.compare import assert_same_result
 
@@ -83,6 +85,18 @@ def test_the_cap_warns_with_the_figures(line_model, monkeypatch):
     monkeypatch.setattr(stopping, "SMALLEST_ESS", 5000)
     with pytest.warns(hg.ConvergenceWarning, match=r"500 draws.*R-hat \d.*ESS \d"):
         assert hg.sample(line_model, seed=0)["posterior"].sizes["draw"] == 500
+
+
+def test_chains_that_disagree_on_a_non_gaussian_x_have_not_converged():
+    rng, recording = np.random.default_rng(0), Recording(4, False, 1)
+    recording.reserve(500)
+    for chain in range(4):
+        x = rng.standard_normal((500, 3)) + np.array([0, 0, 2 * (chain == 0)])
+        recording.add(chain, Block(x, {}), {"x": x}, {})
+    assert list(stopping.shortfalls(recording, 500, is_gaussian=True)) == []
+    assert list(stopping.shortfalls(recording, 500, is_gaussian=False)) == [
+        "x has R-hat above 1.1 in 1 of its entries"
+    ]
 
 
 def test_ctrl_c_returns_the_draws_so_far(line_model):
