@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.external import PeerUnavailableError
 from benchmarks.harness import use_one_core
-from benchmarks.peers.comparison import OURS, PEERS, run_ours, run_peer
+from benchmarks.peers.comparison import LEAN, OURS, PEERS, run_lean, run_ours, run_peer
 from benchmarks.peers.report import plot, tables
 from benchmarks.problems import PROBLEMS
 
@@ -39,6 +39,7 @@ def main() -> None:
     for name in options.problems:
         record, start = run_ours(name, options.draws)
         save(name, OURS, record)
+        save(name, LEAN, run_lean(name, options.draws))
         failed |= not record["right"]
         for key in (key for key in options.peers if name in PEERS[key].seconds):
             try:

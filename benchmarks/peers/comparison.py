@@ -7,10 +7,11 @@ import numpy as np
 
 import hiergibbs as hg
 from benchmarks.external import run_in
-from benchmarks.harness import least_ess, timed, watched_draws
+from benchmarks.harness import least_ess, timed, watched_draws, watched_entries
 from benchmarks.problems import GAMMA_SHAPE, PROBLEMS, REFERENCE
 
 OURS = "hiergibbs"
+LEAN = "lean"  # hiergibbs keeping only the watched entries of x, as the peers do
 # A Gibbs chain shorter than this many autocorrelation times cannot measure its own.
 _LONG_ENOUGH = 300
 _REFERENCE_ERROR = 0.05  # of the reference means, in posterior standard deviations
@@ -80,11 +81,16 @@ def run_ours(
         result, seconds = timed(job, repeats=9)
     watched = watched_draws(result)
     record = _record(name, watched, least_ess(watched.values()), seconds)
-    start = {
-        "x": result["posterior"]["x"].values[0, -1].flatten(),
-        "x_sd": result["estimate"]["x_sd"].values.ravel(),
-    }
+    start = {"x_sd": result["estimate"]["x_sd"].values.ravel()}
+    if "x" in result["posterior"]:
+        start["x"] = result["posterior"]["x"].values[0, -1].flatten()
     return record | {"solver": result.attrs["solver"]}, start
+
+
+def run_lean(name: str, draws: int) -> dict[str, Any]:
+    """Return the record of hiergibbs when it draws all of x but keeps only the watched entries."""
+    entries = watched_entries(PROBLEMS[name](0).truth.size)
+    return run_ours(name, draws, keep_x=False, derived={"watched": lambda x: x.take(entries)})[0]
 
 
 def run_peer(peer: Peer, name: str, start: dict[str, Any], time_scale: float) -> dict[str, Any]:

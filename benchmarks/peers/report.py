@@ -6,19 +6,23 @@ from typing import Any
 import matplotlib.pyplot as plt
 
 from benchmarks.harness import markdown_table, rounded
-from benchmarks.peers.comparison import OURS, PEERS
+from benchmarks.peers.comparison import LEAN, OURS, PEERS
 
 # By problem, then by sampler.
 Records = dict[str, dict[str, dict[str, Any]]]
 
-LABELS = {OURS: OURS} | {key: peer.label for key, peer in PEERS.items()}
+LABELS = {OURS: OURS, LEAN: "hiergibbs, keep_x=False"} | {
+    key: peer.label for key, peer in PEERS.items()
+}
 
 
-def speed_up(records: dict[str, dict[str, Any]]) -> float | None:
+def speed_up(
+    records: dict[str, dict[str, Any]], ours: str = OURS, without: str | None = None
+) -> float | None:
     """Return hiergibbs's rate over that of the best peer with the right posterior."""
     rates = {key: record["rate"] for key, record in records.items() if record["right"]}
-    ours = rates.pop(OURS, None)
-    return ours / max(rates.values()) if ours and rates else None
+    peers = [rates[key] for key in PEERS if key in rates and key != without]
+    return rates[ours] / max(peers) if ours in rates and peers else None
 
 
 def tables(results: Records) -> str:
@@ -29,13 +33,18 @@ def tables(results: Records) -> str:
         for key, label in LABELS.items()
         if any(key in records for records in results.values())
     ]
-    rates.append(
-        {corner: "Times the best peer"} | {name: speed_up(r) for name, r in results.items()}
-    )
+    for label, options in (
+        ("Times the best peer", {}),
+        ("The same with keep_x=False", {"ours": LEAN}),
+        ("Times the best peer other than warmed-up NumPyro", {"without": "numpyro"}),
+    ):
+        rates.append(
+            {corner: label} | {name: speed_up(r, **options) for name, r in results.items()}
+        )
     runs = [
         {
             "Problem": name,
-            "Sampler": LABELS[key] + (f" ({record['solver']})" if key == OURS else ""),
+            "Sampler": LABELS[key] + (f" ({record['solver']})" if "solver" in record else ""),
             "Seconds": record["seconds"],
             "Effective draws": record["effective"],
             "λ": f"{record['noise_precision']:,.0f}",
@@ -62,13 +71,13 @@ def plot(results: Records, path: Path) -> None:
             if key in records and records[key]["right"]
         ]
         if points:
-            style = {"marker": "o^vsdDP"[index], "color": f"C{index}", "alpha": 0.85}
+            style = {"marker": "oX^vsdDP"[index], "color": f"C{index}", "alpha": 0.85}
             axis.scatter(
                 *zip(*points, strict=True), s=130 if key == OURS else 45, label=label, **style
             )
     for row, records in enumerate(results.values()):
         if ratio := speed_up(records):
-            at = records[OURS]["rate"], row
+            at = max(records.get(key, records[OURS])["rate"] for key in (OURS, LEAN)), row
             axis.annotate(
                 f"{ratio:,.0f}×",
                 at,

@@ -10,6 +10,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import aslinearoperator
 
 from hiergibbs.errors import UnsupportedModelError
+from hiergibbs.linalg.polynomials import fill_normals
 from hiergibbs.operators.blocks import Product
 from hiergibbs.operators.linear_map import dense, stored_entries
 from hiergibbs.solvers.base import MEMORY_LIMIT, Plan
@@ -65,6 +66,12 @@ class DenseModes(Modes):
             if probe
             else Product(self._weighting, data.matrix)
         )
+        # Rows that see nothing, such as rays that miss the object, only measure the noise.
+        sighted = weighted.any(axis=1)
+        self._blind_rows = ~sighted if sighted.any() else sighted
+        if self._blind_rows.any():
+            weighted = weighted[sighted]
+        rows = len(weighted)
         null_space = dense(system.null_space)
         self._whitening, log_volume = whiten(system, null_space)
         self._flat_images, triangle = linalg.qr(weighted @ null_space, mode="economic")
@@ -76,9 +83,9 @@ class DenseModes(Modes):
         if flats:
             self._whitened -= self._flat_images @ self._overlap
 
-        rank = min(len(seen) - flats, prior.rank)
+        rank = min(rows - flats, prior.rank)
         gain, self._left, self._right = (_by_gram if squared else _by_svd)(self._whitened, rank)
-        self._fits_any_data = len(gain) == len(seen) - flats
+        self._fits_any_data = len(gain) == rows - flats
         self.unseen = prior.rank - len(gain)
         self._parts: tuple[Array, Array] | None = None
         self._vectors = np.vstack([self._flat, self._colour(self._right)])
@@ -99,6 +106,7 @@ class DenseModes(Modes):
 
     def project(self, target: Array) -> Projection:
         data = self._weighting @ target
+        noise, data = data[self._blind_rows], data[~self._blind_rows]
         flat = data @ self._flat_images
         data = data - self._flat_images @ flat
         gain = self.gain[len(flat) :]
@@ -117,7 +125,9 @@ class DenseModes(Modes):
                 if self._fits_any_data and not ratio
                 else misfit - energy @ (ratio / (gain + ratio))
             )
-        return Projection(np.r_[flat, coefficients], np.r_[flat**2, energy], float(residual))
+        return Projection(
+            np.r_[flat, coefficients], np.r_[flat**2, energy], float(residual + noise @ noise)
+        )
 
     def synthesise(self, coefficients: np.ndarray) -> Array:
         return coefficients @ self._vectors
@@ -129,7 +139,8 @@ class DenseModes(Modes):
         if not self.unseen:
             return self.synthesise(coefficients)
         # Draw all of w from the prior, then swap its seen part for the posterior's.
-        white = rng.standard_normal((len(ratio), self._right.shape[1]))
+        white = np.empty((len(ratio), self._right.shape[1]))
+        fill_normals(rng, white, white.shape[1])
         white *= (noise_precision * ratio)[:, None] ** -0.5
         coefficients[:, len(self._flat) :] -= white @ self._right.T
         return self.synthesise(coefficients) + self._colour(white)

@@ -9,7 +9,7 @@ from scipy import linalg, sparse
 from hiergibbs.errors import ConditioningError
 from hiergibbs.linalg.factor import substitute_block
 from hiergibbs.linalg.layout import aligned_zeros
-from hiergibbs.linalg.tiles import TILE
+from hiergibbs.linalg.tiles import whole_tiles
 from hiergibbs.operators import GridDifferences
 from hiergibbs.operators.linear_map import dense, explicit, stored_entries
 from hiergibbs.priors.roots import pins as pins
@@ -18,7 +18,7 @@ from hiergibbs.system import Readout, System
 from hiergibbs.validation import Array
 
 _SMALL = 600  # unknowns up to which a dense triangle beats a sparse factor
-_BLOCK = 128
+_BLOCK = 32
 
 
 class Whitening(ABC):
@@ -107,12 +107,19 @@ class _Sparse(Whitening):
         self.log_determinant = factor.log_determinant()
 
     def colour(self, white: Array) -> Array:
-        z = np.zeros((len(white), self._size))
-        z[:, self._free] = self._substitute(white, transposed=True)
-        return z
+        # The entries of w have no order of their own, so they take the factor's.
+        z = np.zeros((self._size, len(white)))
+        for rows in _blocks(len(white)):
+            columns = self._substitute(white[rows].T, slice(len(self._free)), transposed=True)
+            z[self._free, rows] = columns[self._position]
+        return z.T
 
     def adjoint(self, rows: Array) -> Array:
-        return self._substitute(rows[:, self._free], transposed=False)
+        result = np.empty((len(rows), len(self._free)))
+        for block in _blocks(len(rows)):
+            columns = self._substitute(rows[block].T[self._free], self._position, transposed=False)
+            result[block] = columns[: len(self._free)].T
+        return result
 
     def variances(self, readout: Readout) -> Array:
         if readout.basis is not None:
@@ -127,12 +134,13 @@ class _Sparse(Whitening):
         diagonal = self._factor.inverse_diagonal()[self._position]
         return replace(readout, basis=picks * picks).linear(diagonal)
 
-    def _substitute(self, rows: Array, *, transposed: bool) -> Array:
-        layout, result = self._factor.layout, np.empty_like(rows)
-        for start in range(0, len(rows), _BLOCK):
-            part = rows[start : start + _BLOCK]
-            columns = aligned_zeros(len(layout.panel_of), -(-len(part) // TILE) * TILE)
-            columns[self._position, : len(part)] = part.T
-            substitute_block(layout, self._factor.values, columns, transposed)
-            result[start : start + _BLOCK] = columns[self._position, : len(part)].T
-        return result
+    def _substitute(self, given: Array, places: slice | np.ndarray, *, transposed: bool) -> Array:
+        layout, count = self._factor.layout, given.shape[1]
+        columns = aligned_zeros(len(layout.panel_of), whole_tiles(count))
+        columns[places, :count] = given
+        substitute_block(layout, self._factor.values, columns, transposed)
+        return columns[:, :count]
+
+
+def _blocks(count: int) -> list[slice]:
+    return [slice(start, start + _BLOCK) for start in range(0, count, _BLOCK)]

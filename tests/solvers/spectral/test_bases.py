@@ -95,12 +95,14 @@ def test_kronecker_modes(rows, correlated):
 
 
 @pytest.mark.parametrize("squared", [True, False])
-@pytest.mark.parametrize("rows", [9, 30, 45])
+@pytest.mark.parametrize("rows", [9, 32, 45])
 @pytest.mark.parametrize("order", [0, 1, 2])
 def test_dense_modes(squared, rows, order):
     rng = np.random.default_rng(2)
     prior = hg.GMRF((6, 5), order, **FIXED)
-    model = model_of(rng.standard_normal((rows, 30)), rows, prior, rng, sd=rng.uniform(1, 2, rows))
+    A = rng.standard_normal((rows, 30))
+    A[2:rows:20] = 0
+    model = model_of(A, rows, prior, rng, sd=rng.uniform(1, 2, rows))
     plan = dense_plan(model.system)
     check((plan if squared else plan.fallback).build(), DenseModes, draws=3000)
 
