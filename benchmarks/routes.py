@@ -42,6 +42,8 @@ CASES = {
     "5000, periodic, 5% missing": lambda: blurred(
         (5000,), gaussian_psf(101, 12), "periodic", 0.02, 0.05
     ),
+    "450, 75 taps": lambda: blurred((450,), gaussian_psf(75, 6), "open", 0.005),
+    "1100, 301 taps": lambda: blurred((1100,), gaussian_psf(301, 20), "zero", 0.01),
     "30,000, reflect": lambda: blurred((30_000,), gaussian_psf(15, 2), "reflect", 0.02),
     "24×30, open": lambda: blurred((24, 30), tilted_psf(5), "open", 0.02),
     "40², 11×11 PSF": lambda: blurred((40, 40), tilted_psf(11), "zero", 0.003),

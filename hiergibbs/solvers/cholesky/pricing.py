@@ -15,6 +15,7 @@ from hiergibbs.solvers.base import MEMORY_LIMIT, Plan, Solver, block_size
 from hiergibbs.solvers.cholesky.structure import (
     blur_stencils,
     find_grid,
+    grid_blocks,
     predict_stencil,
     stacked_matrix,
 )
@@ -49,9 +50,10 @@ def plan(system: System) -> Plan:
     if not system.has_one_ratio:
         return Plan(build, setup, sweep_seconds(system, cost))
     point = cost.factor_seconds + 8 * cost.solve_seconds + 3e-9 * stored + 2e-8 * size + 2e-4
-    return Plan(
-        build, setup, sweep_seconds(system, cost), draw_seconds(size, cost), _FACTORISATIONS * point
-    )
+    # On a line, a blur resolves about one value for every eight of its taps.
+    resolved = size / (1 + widths[0] / 8) if len(grid_blocks(system)[0]) == 1 else size
+    draw = draw_seconds(size, cost, max(resolved, min(size, 30)))
+    return Plan(build, setup, sweep_seconds(system, cost), draw, _FACTORISATIONS * point)
 
 
 def sweep_seconds(system: System, cost: Cost) -> float:
@@ -64,16 +66,16 @@ def sweep_seconds(system: System, cost: Cost) -> float:
     return seconds
 
 
-def draw_seconds(size: int, cost: Cost) -> float:
-    """Estimate one draw of a block. The ratio spreads more when there are few unknowns."""
-    degree = 1.7 + 15 / np.sqrt(size + 30)
+def draw_seconds(size: int, cost: Cost, resolved: float) -> float:
+    """Estimate one draw of a block. The ratio spreads more when few values are resolved."""
+    degree = 1.7 + 15 / np.sqrt(resolved + 30)
     return float(5e-7 + (2 * degree + 1) * (cost.block_seconds + 7e-10 * size) + 5e-9 * size)
 
 
 def draws_per_block(size: int, cost: Cost) -> int:
     """Return a block size. Substitutions take eight vectors at once, so fewer save nothing."""
     # Longer and larger than is usual for a block, since every block reads the factor many times.
-    return max(block_size(draw_seconds(size, cost) / 2, size // 8 + 1), 5)
+    return max(block_size(draw_seconds(size, cost, size) / 2, size // 8 + 1), 5)
 
 
 def check_memory(factor_entries: float, matrix_entries: float, qualifier: str) -> None:
