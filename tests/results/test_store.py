@@ -3,9 +3,11 @@ import itertools
 import json
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import arviz as az
 import numpy as np
@@ -174,3 +176,22 @@ def test_channels_are_stored_in_the_users_order(tmp_path):
     assert_same_result(result, hg.deconvolve(image, np.ones((2, 2)), draws=300, **options))
     stored = xr.open_zarr(tmp_path / "run.zarr", group="posterior")["x"]
     xr.testing.assert_equal(stored.transpose(..., "channel"), groups_of(result)["posterior"]["x"])
+
+
+def test_a_store_of_format_1_opens_whole_and_extends(tmp_path):
+    """The archive is frozen: later releases must keep passing with it as it is."""
+    store = tmp_path / "run.zarr"
+    shutil.unpack_archive(Path(__file__).parent / "stores" / "format-1.zip", store)
+    with xr.open_datatree(store, engine="zarr") as tree:
+        before = tree.load()
+    x = before["posterior"]["x"]
+    assert x.shape == (2, 250, 6)
+    np.testing.assert_allclose(x.mean(("chain", "draw")), before["estimate"]["x_mean"])
+
+    model = hg.Model(
+        None, [1, 3, 2, np.nan, 5, 4], noise=hg.GaussianNoise(precision=hg.Gamma(9, 4))
+    )
+    after = hg.sample(model, 500, store=store, solver="cholesky", **OPTIONS)["posterior"]
+    for name, values in before["posterior"].data_vars.items():
+        np.testing.assert_array_equal(after[name][:, :250], values)
+    assert after["x"][:, 250:].notnull().all()
