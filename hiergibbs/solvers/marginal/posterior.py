@@ -111,7 +111,7 @@ class Marginal:
 
     def condensed(self) -> list[RatioNode]:
         """Return a rule with as few values of γ as the moments of x need."""
-        noise_variance = np.vdot(self.weights, np.exp(-self.log_noise_precision))
+        noise_variance = float(np.vdot(self.weights, np.exp(-self.log_noise_precision)))
         return [
             node
             for share, part in zip(self._shares, self._parts, strict=True)
