@@ -15,6 +15,7 @@ ROUTES = (*_DIRECT, "embedded", "iterative")
 # The run that is priced. It ignores `draws`, so that a longer run begins as a shorter one does.
 _EFFECTIVE_DRAWS = 1500
 _GIBBS_SWEEPS = 20_000
+_LAST_RESORT = 1.0  # seconds
 _NOT_WORTH_PRICING = 0.05  # seconds; pricing the other routes would cost more than it could save
 
 Built = TypeVar("Built")
@@ -55,6 +56,9 @@ def build_on_cheapest(
             # Iterations cannot resolve what a factorisation could not, and take long to fail.
             unpriced = [name for name in unpriced if name in _DIRECT]
             offers = {name: offer for name, offer in offers.items() if name in _DIRECT}
+            if route not in _DIRECT:
+                # Where iterations fail, a factor needs QR and a long scan: tens of times its price.
+                offers = {name: offer for name, offer in offers.items() if offer[0] < _LAST_RESORT}
             if plan.fallback:
                 offers[route] = (
                     _seconds(plan.fallback, route, system, collapse, draws),

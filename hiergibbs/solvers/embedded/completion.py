@@ -191,7 +191,8 @@ def _ill_conditioned(log_ratio: float, symptom: str) -> ConditioningError:
     return ConditioningError(
         f"at δ/λ = {math.exp(log_ratio):.1e} the unobserved values are too ill-conditioned for the "
         f"embedded route: {symptom}. If the data are all but free of noise, fix the noise "
-        "precision at the accuracy of the PSF, or bound its hyperprior"
+        "precision at the accuracy of the PSF, as in noise=GaussianNoise(precision=(1e-4 * "
+        "y.std())**-2), or bound its hyperprior"
     )
 
 
