@@ -2,6 +2,6 @@
 
 from hiergibbs.model.component import Component
 from hiergibbs.model.data import Data
-from hiergibbs.model.model import Model, checked_model
+from hiergibbs.model.model import Model, checked_model, hyperparameter_priors
 
-__all__ = ["Component", "Data", "Model", "checked_model"]
+__all__ = ["Component", "Data", "Model", "checked_model", "hyperparameter_priors"]

@@ -20,6 +20,7 @@ from hiergibbs.noise import GaussianNoise
 from hiergibbs.operators import Identity
 from hiergibbs.operators.grids import on_grid
 from hiergibbs.operators.immutable import Immutable
+from hiergibbs.operators.parameter import Parameter, PositiveParameter
 from hiergibbs.operators.parametric import central, parameters_of
 from hiergibbs.priors import GMRF, Prior
 from hiergibbs.system import System, Term
@@ -248,6 +249,12 @@ def checked_model(model: Any, name: str = "model") -> Model:
     if not isinstance(model, Model):
         raise ValueError(f"{name} must be a hiergibbs.Model; got {type(model).__name__}")
     return model
+
+
+def hyperparameter_priors(model: Model) -> dict[str, Parameter]:
+    """Return the priors of the unknown parameters, then of the precisions, by reported name."""
+    unknown = model.system.hyperpriors.items()
+    return model.parameters | {f"{term}_precision": PositiveParameter(p) for term, p in unknown}
 
 
 def _data_sets(A: Any, y: Any, noise: GaussianNoise | None, prior: Any) -> dict[str, Data]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hiergibbs.operators.parameter import PositiveParameter
+from hiergibbs.model import hyperparameter_priors
 from hiergibbs.results.layout import Layout
 from hiergibbs.results.recording import Recording
 from hiergibbs.results.summary import sampled_estimate
@@ -69,9 +69,7 @@ def _log_priors(variables: Mapping[str, np.ndarray], layout: Layout) -> dict[str
     densities: dict[str, np.ndarray] = {}
     places = [(..., k) for k in layout.stack.positions] if layout.stack else [(...,)]
     for place, model in zip(places, layout.models, strict=True):
-        hyperpriors = model.system.hyperpriors.items()
-        priors = {f"{term}_precision": PositiveParameter(prior) for term, prior in hyperpriors}
-        for name, prior in {**priors, **model.parameters}.items():
+        for name, prior in hyperparameter_priors(model).items():
             if name not in densities:
                 densities[name] = np.full_like(variables[name], np.nan)
             densities[name][place] = prior.log_density_of_value(variables[name][place])

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from hiergibbs.system import System
 from hiergibbs.validation import Array
 
 # Named numeric arrays: all that a chain carries from one block to the next, and all a store saves.
@@ -20,6 +21,16 @@ class Block:
     stats: dict[str, np.ndarray] = field(default_factory=dict)  # for `sample_stats`
     # One value per datum and never kept; their means and spreads go to the `estimate` group.
     summarised: dict[str, Array] = field(default_factory=dict)
+
+
+def named_precisions(system: System, precisions: Array) -> dict[str, Array]:
+    """Name the columns of `precisions`, one per term, and drop the fixed ones."""
+    unknown = system.hyperpriors
+    return {
+        f"{term.name}_precision": precisions[:, k]
+        for k, term in enumerate(system.terms)
+        if term.name in unknown
+    }
 
 
 class Step(Protocol):

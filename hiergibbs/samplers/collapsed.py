@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hiergibbs.samplers.base import Block, State
+from hiergibbs.samplers.base import Block, State, named_precisions
 from hiergibbs.solvers.base import RatioSolver
 from hiergibbs.solvers.marginal import Marginal
 
@@ -24,12 +24,6 @@ class CollapsedSampler:
 
     def advance(self, state: State, rng: np.random.Generator, count: int) -> tuple[State, Block]:
         log_noise, log_ratio = self.marginal.draw(rng, count)
-        system = self.solver.system
         precisions = np.exp([log_noise, log_noise + log_ratio])
         x = self.solver.draw_many(precisions[0], log_ratio, rng)
-        variables = {
-            f"{term.name}_precision": values
-            for term, values in zip(system.terms, precisions, strict=True)
-            if term.name in system.hyperpriors
-        }
-        return state, Block(x, variables)
+        return state, Block(x, named_precisions(self.solver.system, precisions.T))

@@ -8,7 +8,7 @@ import numpy as np
 
 from hiergibbs.errors import ConditioningError
 from hiergibbs.hyperpriors.base import Hyperprior
-from hiergibbs.samplers.base import Block, State
+from hiergibbs.samplers.base import Block, State, named_precisions
 from hiergibbs.samplers.embedded.lattice import lattice_move
 from hiergibbs.solvers.base import Solver, block_size
 from hiergibbs.solvers.embedded import EmbeddedSolver
@@ -74,9 +74,7 @@ class EmbeddedSampler:
         for draw in range(count):
             point, z, iterations[draw] = self._sweep(point, rng)
             points[draw], x[draw] = point, system.readout(z)
-        variables = {
-            f"{system.terms[k].name}_precision": np.exp(points[:, k]) for k in self._hyperpriors
-        }
+        variables = named_precisions(system, np.exp(points))
         return {"log_precisions": point}, Block(x, variables, {"iterations": iterations})
 
     def _sweep(self, point: Array, rng: np.random.Generator) -> tuple[Array, Array, int]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hiergibbs.samplers.base import Block, State, Step
+from hiergibbs.samplers.base import Block, State, Step, named_precisions
 from hiergibbs.solvers.base import Solver
 from hiergibbs.system import System, Term
 from hiergibbs.validation import Array
@@ -64,12 +64,7 @@ def as_block(
     discounts: dict[str, Array],
 ) -> Block:
     """Name the columns of `precisions` that are unknown, and the data's local weights."""
-    unknown = system.hyperpriors
-    variables = {
-        f"{term.name}_precision": precisions[:, k]
-        for k, term in enumerate(system.terms)
-        if term.name in unknown
-    }
+    variables = named_precisions(system, precisions)
     summarised = {
         f"{term.name}_weight": np.where(term.weights > 0, discounts[term.name], 1.0)
         for term in heavy_tailed(system)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from hiergibbs.model import Model
-from hiergibbs.operators.parameter import Parameter, PositiveParameter
+from hiergibbs.model import Model, hyperparameter_priors
+from hiergibbs.operators.parameter import Parameter
 from hiergibbs.validation import Array
 
 # Beyond this, an exponential of a coordinate overflows.
@@ -56,9 +56,7 @@ class Coordinates:
 
     def __init__(self, model: Model) -> None:
         terms, unknown = model.system.terms, model.system.hyperpriors
-        priors = model.parameters | {
-            f"{name}_precision": PositiveParameter(prior) for name, prior in unknown.items()
-        }
+        priors = hyperparameter_priors(model)
         self.names = list(priors)
         self.axes = [Coordinate(prior) for prior in priors.values()]
         self.parameter_count = len(model.parameters)
