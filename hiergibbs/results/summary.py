@@ -97,12 +97,12 @@ def estimate_notes(estimate: xr.Dataset, layout: Layout) -> list[str]:
 
 
 def _is_nearly_gaussian(variables: Mapping[str, np.ndarray], layout: Layout) -> bool:
-    with np.errstate(invalid="ignore", divide="ignore"):
-        relative_spreads = [
-            v.std(axis=(0, 1)) / np.abs(v.mean(axis=(0, 1))) for v in variables.values()
-        ]
-    is_wide = any((spread > GAUSSIAN_SPREAD).any() for spread in relative_spreads)
-    return layout.models[0].system.is_gaussian and not is_wide
+    model = layout.models[0]
+    # How far a parameter of the operator or the prior moves x does not show in its own spread.
+    if model.parameters or not model.system.is_gaussian:
+        return False
+    spreads = (v.std(axis=(0, 1)) / v.mean(axis=(0, 1)) for v in variables.values())
+    return not any((spread > GAUSSIAN_SPREAD).any() for spread in spreads)
 
 
 def _sample_interval(draws: np.ndarray) -> Array:

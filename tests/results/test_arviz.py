@@ -81,3 +81,16 @@ def test_a_sampled_interval_covers_95_percent_of_a_heavy_tailed_posterior():
         np.testing.assert_allclose(
             (x < result["estimate"][end]).mean(("chain", "draw")), probability, atol=1e-4
         )
+
+
+def test_a_parameter_far_from_zero_does_not_make_the_interval_gaussian(line_model):
+    """A delay of 100 ± 0.3 has a small relative spread, however far it moves x."""
+
+    def delayed(delay):
+        bell = np.exp(-0.5 * (np.arange(-4, 5) - (delay - 100)) ** 2)
+        return bell / bell.sum()
+
+    psf = hg.Parametric(delayed, delay=stats.uniform(99.5, 1))
+    prior, noise = hg.GMRF(60, precision=25), hg.GaussianNoise(precision=100)
+    result = hg.deconvolve(line_model.y, psf, prior=prior, noise=noise, draws=100, seed=0)
+    assert result["estimate"].attrs["interval"] == "sample quantiles"
