@@ -45,7 +45,7 @@ def traces(result: Any) -> Any:
     groups = groups_of(result)
     posterior, estimate = (groups.get(name, xr.Dataset()) for name in ("posterior", "estimate"))
     names = set(map(str, posterior))
-    fields = {name for name in names if name == "x" or f"{name}_mean" in estimate}
+    fields = {name for name in names if name == "x" or f"{name}_mean" in estimate} - {"region_sum"}
     twice = {f"{name[:-3]}_precision" for name in names if name.endswith("_sd")} & names
     if not names - fields:
         raise ValueError("the result has no draws of a hyperparameter or a derived quantity")

@@ -14,6 +14,7 @@ Labelled = tuple[tuple[str, ...], np.ndarray]
 
 # The draws past an open frame, which A x needs, and the group that holds them.
 MARGIN, MARGIN_GROUP = "x_margin", "posterior_margin"
+REGION_SUM, REGION = "region_sum", "region"
 
 
 def field_path(field: str) -> str:
@@ -39,6 +40,7 @@ class Layout:
 
     models: Sequence[Model]
     stack: Stack | None = None
+    regions: np.ndarray | None = None  # their names
 
     @property
     def stack_dims(self) -> tuple[str, ...]:
@@ -69,6 +71,8 @@ class Layout:
 
     def dims(self, name: str, shape: tuple[int, ...]) -> tuple[str, ...]:
         """Name the dimensions of one draw; what has the shape of x shares its labels."""
+        if name == REGION_SUM and self.regions is not None:
+            return (*self.stack_dims, REGION)
         parts = self.models[0].parts
         part = parts.get(name, parts["x"])
         if shape == self.stack_shape + part.shape:
@@ -101,6 +105,7 @@ class Layout:
         variables = {name: self.user_order(*labelled) for name, labelled in variables.items()}
         given = {**self.models[0].data_coords, **self.models[0].coords, **(coords or {})}
         given |= self.stack.coords if self.stack else {}
+        given |= {} if self.regions is None else {REGION: self.regions}
         sizes = {
             dim: size
             for dims, values in variables.values()

@@ -143,9 +143,9 @@ class Store:
                 f"the same; name another store{self._earlier_default(stored, differs)}"
             )
         for name, value in run.items():
-            if name not in free and stored[name] != value:
+            if name not in free and stored.get(name) != value:
                 raise ValueError(
-                    f"{self._path} holds a run with {name}={stored[name]!r}, not {value!r}; "
+                    f"{self._path} holds a run with {name}={stored.get(name)!r}, not {value!r}; "
                     "repeat that call, or name another store"
                 )
 

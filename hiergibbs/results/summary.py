@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 import xarray as xr
 
-from hiergibbs.results.layout import MARGIN, Labelled, Layout
+from hiergibbs.results.layout import MARGIN, REGION_SUM, Labelled, Layout
 from hiergibbs.results.recording import FEWEST_DRAWS_FOR_QUANTILES, Recording
 from hiergibbs.validation import Array
 
@@ -48,6 +48,10 @@ def sampled_estimate(
             ends = _sample_interval(kept[name]) if interval.endswith("quantiles") else None
             ends = ends if ends is None else np.where(np.isnan(mean), np.nan, ends)
             variables |= field_summary(name, layout, mean, sd, ends)
+    if layout.regions is not None:
+        sums = recording.derived.head(chains, length)[REGION_SUM]
+        mean, sd = sums.mean(axis=(0, 1)), sums.std(axis=(0, 1))
+        variables |= field_summary(REGION_SUM, layout, mean, sd, _sample_interval(sums))
     model = layout.models[0]
     scalars = {f"{t}_sd": drawn[f"{t}_precision"] ** -0.5 for t in model.system.hyperpriors}
     counts = [f"{t.name}_sd" for t in model.system.terms if f"{t.name}_sd" in drawn]

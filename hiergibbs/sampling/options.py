@@ -41,6 +41,7 @@ class RunOptions:
     derived: Derived | None = None
     memory_budget: float = MEMORY_BUDGET
     time_limit: float | None = None
+    regions: Any = None
 
     def __post_init__(self) -> None:
         chains = whole_number(self.chains, "chains", maximum=MOST_THREADS)

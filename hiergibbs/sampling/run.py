@@ -4,6 +4,7 @@ import json
 import math
 import secrets
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -33,6 +34,7 @@ from hiergibbs.sampling.chains import Chains
 from hiergibbs.sampling.derived import Derived, evaluate
 from hiergibbs.sampling.options import MEMORY_BUDGET, RunOptions, Seed
 from hiergibbs.sampling.progress import Report, progress_bar
+from hiergibbs.sampling.regions import with_regions
 from hiergibbs.steps.base import Sampler
 from hiergibbs.steps.choice import build_sampler
 
@@ -56,6 +58,7 @@ def sample(
     derived: Derived | None = None,
     memory_budget: float = MEMORY_BUDGET,
     time_limit: float | None = None,
+    regions: Any = None,
 ) -> Any:
     """Draw x and the unknown hyperparameters from their posterior.
 
@@ -91,6 +94,10 @@ def sample(
         A Zarr folder that receives every draw. The same call resumes it; more draws extend it.
     derived
         Functions of x by name, recorded in `posterior` for every draw.
+    regions
+        A label image, in which 0 is no region, or a dict of masks or weights. The sum of x over
+        each is recorded for every draw, as `region_sum` along `region`, with a summary in
+        `estimate`.
     time_limit
         Seconds from the call, after which the draws so far are returned. If the warm-up has not
         ended by then, a `TimeoutError` is raised; a store keeps the progress either way.
@@ -103,7 +110,7 @@ def sample(
     checked_model(model)
     options = RunOptions(
         draws, chains, warmup, seed, method, solver, cores, progress, keep_x, store, executor,
-        derived, memory_budget, time_limit,
+        derived, memory_budget, time_limit, regions,
     )  # fmt: skip
     sampled = model if options.extends_first_release else model.with_margins()
     return run_sampler(lambda: (build_sampler(sampled, method, solver), Layout([model])), options)
@@ -115,6 +122,7 @@ def run_sampler(prepare: Callable[[], tuple[Sampler, Layout]], options: RunOptio
     with one_blas_thread(), progress_bar(options.progress) as report:
         sampler, layout = prepare()
         options.check_against(layout)
+        options, layout = with_regions(options, layout)
         deadline = started + (options.time_limit or math.inf)
         with _opened_chains(sampler, layout, options, deadline) as chains:
             prepared = time.monotonic()
@@ -190,6 +198,8 @@ def _opened_chains(
             "keep_x": bool(options.keep_x),
             "derived": sorted(derived),
         }
+        if layout.regions is not None:  # their masks are compared by their sums
+            run["regions"] = f"names {zlib.crc32(repr(layout.regions.tolist()).encode()):x}"
         asked = {name: getattr(options, name) for name in ("method", "solver", "warmup")}
         free = [name for name, value in asked.items() if value in ("auto", None, stored.get(name))]
         derive = partial(evaluate, derived, layout=layout)
