@@ -1,4 +1,5 @@
 from . import conjugate as conjugate
+from . import psf as psf
 from .analysis import average as average
 from .analysis import calibrate as calibrate
 from .analysis import compare as compare
