@@ -10,7 +10,14 @@ from scipy import sparse
 
 from hiergibbs.linalg.dissection import Stencil
 from hiergibbs.operators.blocks import spans
-from hiergibbs.operators.grids import Shape, as_shape, columns_to_grids, grids_to_columns, slab
+from hiergibbs.operators.grids import (
+    Shape,
+    Steps,
+    as_shape,
+    columns_to_grids,
+    grids_to_columns,
+    slab,
+)
 from hiergibbs.operators.linear_map import Matrix, StructuredOperator
 from hiergibbs.operators.transforms import TRANSFORMS
 from hiergibbs.validation import Array, one_of
@@ -44,11 +51,14 @@ class GridDifferences(GridPenalty):
     """The matrix D of a Markov random field on a grid, whose structure is L = DᵀD.
 
     Order 0 is the identity. Order 1 stacks the first differences along each axis. Order 2 is
-    the Laplacian, or with a free boundary the thin plate's DᵢDᵢ and √2 DᵢDⱼ, stacked.
+    the Laplacian, or with a free boundary the thin plate's DᵢDᵢ and √2 DᵢDⱼ, stacked. Each
+    difference is divided by its axis's entry of `steps`.
     """
 
-    def __init__(self, grid_shape: int | Sequence[int], order: int, boundary: str) -> None:
-        self.grid_shape = as_shape(grid_shape)
+    def __init__(
+        self, grid_shape: int | Sequence[int], order: int, boundary: str, steps: Steps = None
+    ) -> None:
+        self.grid_shape, self.steps = as_shape(grid_shape), steps
         self.order = int(one_of(order, "order", (0, 1, 2)))
         self.boundary = one_of(boundary, "boundary", BOUNDARIES)
         self.is_thin_plate = order == 2 and boundary == "free"
@@ -80,12 +90,12 @@ class GridDifferences(GridPenalty):
         if self.is_laplacian:
             total = np.zeros_like(grids)
             for (axis,) in self._blocks:
-                self._add_adjoint(self._step(grids, axis), axis, total)
+                self._add_adjoint(self._scale((axis, axis)) * self._step(grids, axis), axis, total)
             return grids_to_columns(total)
         result = np.empty((len(grids), self.shape[0]), grids.dtype)
         for block, span in zip(self._blocks, self._spans(), strict=True):
             steps = grids_to_columns(reduce(self._step, block, grids)).T
-            np.multiply(steps, _scale(block), out=result[:, span])
+            np.multiply(steps, self._scale(block), out=result[:, span])
         return result.T
 
     def _rmatmat(self, columns: Array) -> Array:
@@ -95,9 +105,11 @@ class GridDifferences(GridPenalty):
         total = np.zeros((len(grids), *self.grid_shape), grids.dtype)
         for (block, shape), span in zip(self._blocks.items(), self._spans(), strict=True):
             steps = grids[:, span].reshape(-1, *shape)
+            if len(block) == 2 or self.steps:
+                steps = self._scale(block) * steps
             if len(block) == 2:
                 once = np.zeros((len(grids), *self._shape_after(block[:1])), grids.dtype)
-                steps = self._add_adjoint(_scale(block) * steps, block[1], once)
+                steps = self._add_adjoint(steps, block[1], once)
             self._add_adjoint(steps, block[0], total)
         return grids_to_columns(total)
 
@@ -108,7 +120,7 @@ class GridDifferences(GridPenalty):
 
         rows = np.empty(self.shape[0], x.dtype)
         differences(x.ravel(), *self._layout, rows)
-        return rows
+        return self._per_step(rows, rows)
 
     def _rmatvec(self, x: Array) -> Array:
         if not self._is_compiled(x):
@@ -122,8 +134,27 @@ class GridDifferences(GridPenalty):
             return grid
         from hiergibbs.operators.difference_kernel import add_adjoint
 
-        add_adjoint(rows, *self._layout, factor, grid)
+        add_adjoint(self._per_step(rows), *self._layout, factor, grid)
         return grid
+
+    def _per_step(self, rows: Array, out: Array | None = None) -> Array:
+        if self.steps is None:
+            return rows
+        out = np.empty_like(rows) if out is None else out
+        for block, span in zip(self._blocks, self._spans(), strict=True):
+            np.multiply(rows[span], self._scale(block), out=out[span])
+        return out
+
+    def _scale(self, block: Shape) -> float:
+        """A mixed difference stands for both DᵢDⱼ and DⱼDᵢ."""
+        steps = math.prod(self.steps[axis] for axis in block) if self.steps else 1.0
+        return math.sqrt(max(len(set(block)), 1)) / steps
+
+    def _line_eigenvalues(self) -> list[Array]:
+        return [
+            self._scale((axis, axis)) * laplacian_eigenvalues(length, self.boundary)
+            for axis, length in enumerate(self.grid_shape)
+        ]
 
     def _is_compiled(self, x: Array) -> bool:
         """Single precision is the Hamiltonian step's; no other route has to load the kernels."""
@@ -171,9 +202,9 @@ class GridDifferences(GridPenalty):
             return sparse.eye_array(self.shape[1], format="csr")
         matrix = _step_matrix(self.grid_shape, block[0], self.boundary)
         if len(block) == 1:
-            return matrix
+            return self._scale(block) * matrix if self.steps else matrix
         second = _step_matrix(self._shape_after(block[:1]), block[1], self.boundary)
-        return _scale(block) * (second @ matrix)
+        return self._scale(block) * (second @ matrix)
 
     def stored_entries(self) -> int:
         if self.is_laplacian:
@@ -184,17 +215,17 @@ class GridDifferences(GridPenalty):
         )
 
     def periodic_symbol(self, periods: Shape) -> Array | None:
-        return GridDifferences(periods, self.order, "periodic").symbol()
+        return GridDifferences(periods, self.order, "periodic", self.steps).symbol()
 
     def trace(self) -> float:
         """Return the trace of L."""
         if self.is_thin_plate:
-            # The squares of (1, -2, 1) add up to 6, and those of √2 (1, -1, -1, 1) to 8.
+            # The squares of (1, -2, 1) add up to 6, and those of (1, -1, -1, 1) to 4.
             return sum(
-                (6.0 if first == second else 8.0) * math.prod(shape)
-                for (first, second), shape in self._blocks.items()
+                (6 if block[0] == block[1] else 4) * self._scale(block) ** 2 * math.prod(shape)
+                for block, shape in self._blocks.items()
             )
-        lines = [laplacian_eigenvalues(length, self.boundary) for length in self.grid_shape]
+        lines = self._line_eigenvalues()
         moment = sum(line.mean() for line in lines) ** self.order
         if self.order == 2:
             moment += sum(line.var() for line in lines)
@@ -202,18 +233,13 @@ class GridDifferences(GridPenalty):
 
     def eigenvalues(self, *, halved: bool = False) -> Array:
         """Return the eigenvalues of the Laplacian's power on the grid, or on rfftn's half of it."""
-        lines = [laplacian_eigenvalues(length, self.boundary) for length in self.grid_shape]
+        lines = self._line_eigenvalues()
         if halved:
             lines[-1] = lines[-1][: len(lines[-1]) // 2 + 1]
         return reduce(np.add.outer, lines) ** self.order
 
     def symbol(self) -> Array | None:
         return None if self.is_thin_plate else self.eigenvalues(halved=self.boundary == "periodic")
-
-
-def _scale(block: Shape) -> float:
-    """A mixed difference stands for both DᵢDⱼ and DⱼDᵢ."""
-    return math.sqrt(2) if len(set(block)) == 2 else 1.0
 
 
 def _step_matrix(shape: Shape, axis: int, boundary: str) -> sparse.csr_array:

@@ -9,6 +9,7 @@ import numpy as np
 from hiergibbs.validation import Array, whole_number
 
 Shape = tuple[int, ...]
+Steps = tuple[float, ...] | None  # along each axis, over the finest; None if they are equal
 
 
 def as_shape(value: Any, name: str = "shape") -> Shape:

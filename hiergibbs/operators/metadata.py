@@ -15,10 +15,11 @@ _REMEDY = "or pass a plain array, which is taken by number and position"
 
 
 class Axis(NamedTuple):
-    """A dimension's name and its pandas index; either may be None."""
+    """A dimension's name, its pandas index and the unit of that; any may be None."""
 
     name: str | None
     labels: Any
+    unit: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,10 @@ class Metadata:
         """Return the axes of a mapping from each dimension's name to its labels."""
         import pandas as pd
 
-        axes = (_axis(name, pd.Index(np.asarray(c), name=name)) for name, c in coords.items())
+        axes = (
+            _axis(name, pd.Index(np.asarray(c), name=name), _unit_of(c))
+            for name, c in coords.items()
+        )
         return cls(unit, tuple(axis for axis in axes if len(axis.labels) != 1))
 
     @classmethod
@@ -42,9 +46,9 @@ class Metadata:
         if isinstance(value, cls):
             return value
         if hasattr(type(value), "dims") and hasattr(value, "indexes"):
-            axes = [(dim, value.indexes.get(dim)) for dim in value.dims]
+            axes = [(dim, value.indexes.get(dim), _unit_of(value[dim])) for dim in value.dims]
         elif hasattr(type(value), "axes") and hasattr(value, "to_numpy"):
-            axes = [(index.name, index) for index in value.axes]
+            axes = [(index.name, index, None) for index in value.axes]
         else:
             return cls(_unit_of(value))
         kept = (_axis(*axis) for axis, length in zip(axes, value.shape, strict=True) if length != 1)
@@ -200,9 +204,9 @@ def error_bars_of(data: Any) -> Array | None:
     return real_array(np.where(np.isinf(values), np.nan, values), "y's uncertainty", missing=True)
 
 
-def _axis(name: Any, labels: Any) -> Axis:
+def _axis(name: Any, labels: Any, unit: Any) -> Axis:
     # Results append "_axis" to the names that their variables need.
-    return Axis(None if name is None else str(name).removesuffix("_axis"), labels)
+    return Axis(None if name is None else str(name).removesuffix("_axis"), labels, unit)
 
 
 def _unit_of(value: Any) -> Any:

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from hiergibbs.linalg.dissection import Stencil
 from hiergibbs.operators.differences import GridDifferences, GridPenalty
-from hiergibbs.operators.grids import Shape
+from hiergibbs.operators.grids import Shape, Steps
 from hiergibbs.operators.linear_map import Matrix
 from hiergibbs.validation import Array
 
@@ -16,9 +16,11 @@ from hiergibbs.validation import Array
 class SmoothedDifferences(GridPenalty):
     """D (1 + ℓ²Δ), where Δ = DᵀD is the grid Laplacian. So L = Δ (1 + ℓ²Δ)²."""
 
-    def __init__(self, grid_shape: Shape, length: float, boundary: str) -> None:
+    def __init__(
+        self, grid_shape: Shape, length: float, boundary: str, steps: Steps = None
+    ) -> None:
         self.grid_shape, self.length, self.boundary = grid_shape, length, boundary
-        self.differences = first_differences(grid_shape, boundary)
+        self.differences, self.steps = first_differences(grid_shape, boundary, steps), steps
         rows, columns = self.differences.shape
         super().__init__(rows, columns, grid_shape)
         self.is_stationary, self.transforms = True, self.differences.transforms
@@ -43,7 +45,7 @@ class SmoothedDifferences(GridPenalty):
         return steps.add_adjoint(steps._matvec(grid), self.length**2, grid)
 
     def explicit(self) -> Matrix:
-        both = first_and_third(self.grid_shape, self.boundary)
+        both = first_and_third(self.grid_shape, self.boundary, self.steps)
         values = both.data.real + self.length**2 * both.data.imag
         return sparse.csr_array((values, both.indices.copy(), both.indptr.copy()), both.shape)
 
@@ -66,17 +68,17 @@ class SmoothedDifferences(GridPenalty):
 
     def periodic_symbol(self, periods: Shape) -> Array:
         return self.of_laplacian(
-            first_differences(tuple(periods), "periodic").eigenvalues(halved=True)
+            first_differences(tuple(periods), "periodic", self.steps).eigenvalues(halved=True)
         )
 
 
 @lru_cache(16)
-def first_differences(shape: Shape, boundary: str) -> GridDifferences:
-    return GridDifferences(shape, 1, boundary)
+def first_differences(shape: Shape, boundary: str, steps: Steps = None) -> GridDifferences:
+    return GridDifferences(shape, 1, boundary, steps)
 
 
 @lru_cache(2)
-def first_and_third(shape: Shape, boundary: str) -> sparse.csr_array:
+def first_and_third(shape: Shape, boundary: str, steps: Steps = None) -> sparse.csr_array:
     """D + i·DΔ, which holds both matrices on one pattern."""
-    steps = first_differences(shape, boundary).explicit()
-    return sparse.csr_array(steps + 1j * (steps @ (steps.T @ steps))).sorted_indices()
+    first = first_differences(shape, boundary, steps).explicit()
+    return sparse.csr_array(first + 1j * (first @ (first.T @ first))).sorted_indices()

@@ -35,7 +35,7 @@ class Adaptive(Smooth):
     length : float or hyperprior, optional
         ℓ in grid points, reported as `smoothness_length`; by default log-uniform from 0.05 to 4,
         or to 30 on a line.
-    boundary, mean, precision
+    boundary, mean, precision, spacing
         As for `GMRF`.
     nonnegative : bool
         Put the prior on a field whose square is x, so that it expects zeros.
@@ -62,7 +62,9 @@ class Adaptive(Smooth):
 
     def _on_grid(self, shape: Shape, boundary: str) -> Penalty:
         windows = WINDOWS[sum(n > 1 for n in shape)]
-        return replace(super()._on_grid(shape, boundary), factor=_factor(shape, boundary, windows))
+        return replace(
+            super()._on_grid(shape, boundary), factor=_factor(shape, boundary, windows, self._steps)
+        )
 
 
 _factor = lru_cache(8)(WishartMixing)

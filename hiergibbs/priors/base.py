@@ -72,6 +72,12 @@ class Prior(Immutable, ABC):
         x = x if x.axes else Metadata(x.unit, self._points.axes)
         return self.replace(mean=self._mean.conform(self.mean, x, "mean"), _mean=x)
 
+    def with_spacing(self, spacing: Any) -> Self:
+        """Return the prior on a grid with these steps."""
+        raise ValueError(
+            f"spacing= is for a grid prior that has none of its own; leave it out for {self!r}"
+        )
+
     def extends_past_frame(self) -> bool:
         """Whether a prior given on the frame can go on over an open domain."""
         return False

@@ -13,9 +13,10 @@ from hiergibbs.operators import GridDifferences, SideBySide
 from hiergibbs.operators.blocks import Zeros
 from hiergibbs.operators.differences import BOUNDARIES
 from hiergibbs.operators.domain import Domain
-from hiergibbs.operators.grids import Shape, as_shape, stack_lines, unit_ramp
+from hiergibbs.operators.grids import Shape, Steps, as_shape, stack_lines, unit_ramp
 from hiergibbs.operators.inputs import symmetric_matrix
 from hiergibbs.operators.metadata import Metadata
+from hiergibbs.operators.positions import relative_steps, steps_of
 from hiergibbs.priors import roots
 from hiergibbs.priors.base import Penalty, Prior, no_null_space
 from hiergibbs.priors.gaussian import root_penalty
@@ -29,7 +30,7 @@ class GMRF(Prior):
     ----------
     shape : int or tuple of int
     order : {0, 1, 2}
-        0 penalises values, 1 slopes and 2 curvature, all at unit spacing.
+        0 penalises values, 1 slopes and 2 curvature.
     boundary : {None, "zero", "periodic", "reflect", "free"}
         With "zero", "periodic" or "reflect", L is that grid Laplacian to the power `order`.
         "free" takes interior differences only; order 2 is then the thin plate Σᵢⱼ‖DᵢDⱼx‖².
@@ -37,6 +38,9 @@ class GMRF(Prior):
     mean : float or array_like
     precision : float or hyperprior, optional
         δ. The default is a half-Cauchy on δ^-½ whose scale follows the data.
+    spacing : float or tuple of float, optional
+        The step along each axis. Only their ratios matter: δ belongs to the finest. By default
+        they are read from coordinates whose units agree.
     nonnegative : bool
         Restrict the prior to x ≥ 0.
     """
@@ -53,12 +57,30 @@ class GMRF(Prior):
         mean: Any = 0.0,
         precision: Any = None,
         *,
+        spacing: Any = None,
         nonnegative: bool = False,
     ) -> None:
         super().__init__(mean, precision, nonnegative)
         self.shape = as_shape(shape)
         self.order = int(one_of(order, "order", (0, 1, 2)))
         self.boundary = one_of(boundary, "boundary", (None, *BOUNDARIES))
+        self._reads_labels = spacing is None
+        self.spacing = None if spacing is None else relative_steps(spacing, self.shape)
+
+    @property
+    def _steps(self) -> Steps:
+        return self.spacing
+
+    def with_spacing(self, spacing: Any) -> Self:
+        if not (self._reads_labels and self.is_grid):
+            return super().with_spacing(spacing)
+        return self.replace(spacing=relative_steps(spacing, self.shape), _reads_labels=False)
+
+    def for_unknowns(self, x: Metadata) -> Self:
+        prior = super().for_unknowns(x)
+        if self._reads_labels and self.is_grid and len(x.axes) > 1:
+            return prior.replace(spacing=steps_of(x.axes, self.shape))
+        return prior
 
     @classmethod
     def from_graph(cls, adjacency: Any, order: int = 1, **options: Any) -> Self:
@@ -76,8 +98,8 @@ class GMRF(Prior):
         if (edges.data < 0).any():
             raise ValueError(f"adjacency must have no negative weight; got {edges.data.min():g}")
         prior = cls(edges.shape[0], order=order, **options)
-        if prior.boundary is not None:
-            raise ValueError("a graph has no boundary; leave that argument out")
+        if prior.boundary is not None or not prior._reads_labels:
+            raise ValueError("a graph has no boundary and no spacing; leave that argument out")
         if order == 0:
             return prior.replace(is_grid=False)
         root = roots.incidence(edges)
@@ -113,18 +135,20 @@ class GMRF(Prior):
         return _with_ramps(periodic, axes) if self.order else periodic
 
     def _on_grid(self, shape: Shape, boundary: str) -> Penalty:
-        return _grid_penalty(shape, self.order, boundary)
+        return _grid_penalty(shape, self.order, boundary, self._steps)
 
 
 @lru_cache(16)
-def _differences(shape: Shape, order: int, boundary: str) -> tuple[GridDifferences, float]:
+def _differences(
+    shape: Shape, order: int, boundary: str, steps: Steps
+) -> tuple[GridDifferences, float]:
     """D and the trace of L, which every step of an unknown blur asks for again."""
-    matrix = GridDifferences(shape, order, boundary)
+    matrix = GridDifferences(shape, order, boundary, steps)
     return matrix, matrix.trace()
 
 
-def _grid_penalty(shape: Shape, order: int, boundary: str) -> Penalty:
-    matrix, trace = _differences(shape, order, boundary)
+def _grid_penalty(shape: Shape, order: int, boundary: str, steps: Steps) -> Penalty:
+    matrix, trace = _differences(shape, order, boundary, steps)
     size = math.prod(shape)
     null_space: Array = np.broadcast_to(size**-0.5, (size, 1))
     if order == 0 or boundary == "zero":
@@ -138,7 +162,7 @@ def _grid_penalty(shape: Shape, order: int, boundary: str) -> Penalty:
             f"a grid of shape {shape} is too small for differences of order {order} with a "
             f"{boundary} boundary; use a lower order, or Flat()"
         )
-    log_determinant = partial(_log_pseudo_determinant, shape, order, boundary)
+    log_determinant = partial(_log_pseudo_determinant, shape, order, boundary, steps)
     return Penalty(matrix, null_space, trace, log_determinant, is_flat_in_constant=nullity == 1)
 
 
@@ -153,9 +177,9 @@ def _with_ramps(field: Penalty, axes: tuple[int, ...]) -> Penalty:
 
 
 @lru_cache(64)
-def _log_pseudo_determinant(shape: Shape, order: int, boundary: str) -> float:
-    matrix = GridDifferences(shape, order, boundary)
-    null_space = _grid_penalty(shape, order, boundary).null_space
+def _log_pseudo_determinant(shape: Shape, order: int, boundary: str, steps: Steps) -> float:
+    matrix = GridDifferences(shape, order, boundary, steps)
+    null_space = _grid_penalty(shape, order, boundary, steps).null_space
     size = matrix.shape[1]
     if matrix.is_thin_plate and size in matrix.grid_shape:
         return math.log(size**2 * (size**2 - 1) / 12)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from hiergibbs.hyperpriors import LogUniform
-from hiergibbs.operators.grids import Shape
+from hiergibbs.operators.grids import Shape, Steps
 from hiergibbs.operators.parameter import Parameter, PositiveParameter, as_parameter, value_of
 from hiergibbs.operators.smoothed import SmoothedDifferences, first_differences
 from hiergibbs.priors.base import Penalty
@@ -33,7 +33,7 @@ class Smooth(GMRF):
     length : float, hyperprior or frozen scipy.stats distribution, optional
         ℓ, in grid steps. The default is log-uniform from 0.05 to 30, or on a line of n points to
         n/30 within 30 to 300. A number fixes it, and 0 gives the first-order `GMRF`.
-    boundary, mean, precision, nonnegative
+    boundary, mean, precision, spacing, nonnegative
         As in `GMRF`. The default hyperprior of δ is that of the first order, whatever ℓ is.
 
     Examples
@@ -52,9 +52,12 @@ class Smooth(GMRF):
         boundary: str | None = None,
         mean: Any = 0.0,
         precision: Any = None,
+        spacing: Any = None,
         nonnegative: bool = False,
     ) -> None:
-        super().__init__(shape, 1, boundary, mean, precision, nonnegative=nonnegative)
+        super().__init__(
+            shape, 1, boundary, mean, precision, spacing=spacing, nonnegative=nonnegative
+        )
         longest = self._longest_length()
         length = LogUniform(_SHORTEST, longest) if length is None else length
         self.length = as_parameter(length, "length")
@@ -89,18 +92,19 @@ class Smooth(GMRF):
         first = super()._on_grid(shape, boundary)
         if not self._value:
             return first
-        matrix = SmoothedDifferences(shape, self._value, boundary)
+        matrix = SmoothedDifferences(shape, self._value, boundary, self._steps)
         # The trace stays that of the first order, since δ belongs to the long distances.
         determinant = partial(_log_pseudo_determinant, matrix)
         return replace(first, matrix=matrix, find_log_determinant=determinant)
 
 
 @lru_cache(8)
-def _laplacian_spectrum(shape: Shape, boundary: str) -> tuple[Array, Array]:
-    values, counts = np.unique(first_differences(shape, boundary).eigenvalues(), return_counts=True)
+def _laplacian_spectrum(shape: Shape, boundary: str, steps: Steps) -> tuple[Array, Array]:
+    laplacian = first_differences(shape, boundary, steps)
+    values, counts = np.unique(laplacian.eigenvalues(), return_counts=True)
     return values[values > 0], counts[values > 0].astype(float)
 
 
 def _log_pseudo_determinant(matrix: SmoothedDifferences) -> float:
-    values, counts = _laplacian_spectrum(matrix.grid_shape, matrix.boundary)
+    values, counts = _laplacian_spectrum(matrix.grid_shape, matrix.boundary, matrix.steps)
     return float(counts @ np.log(matrix.of_laplacian(values)))

@@ -13,7 +13,7 @@ class Student(LocalScalePrior):
 
     Parameters
     ----------
-    shape, order, boundary, mean, precision, nonnegative
+    shape, order, boundary, mean, precision, spacing, nonnegative
         As for `GMRF`. `prior_sd` = δ^-½ is the scale of the t distribution.
     df : float
         The degrees of freedom. 1 gives Cauchy differences, and a large value the `GMRF`.
@@ -28,8 +28,11 @@ class Student(LocalScalePrior):
         precision: Any = None,
         *,
         df: float = 1.0,
+        spacing: Any = None,
         nonnegative: bool = False,
     ) -> None:
-        super().__init__(shape, order, boundary, mean, precision, nonnegative=nonnegative)
+        super().__init__(
+            shape, order, boundary, mean, precision, spacing=spacing, nonnegative=nonnegative
+        )
         self.df = positive_number(df, "df")
         self.factor = GammaMixing(self.df)

@@ -10,7 +10,7 @@ import numpy as np
 from hiergibbs.factor import Factor
 from hiergibbs.linalg.lanes import VECTOR_BYTES
 from hiergibbs.operators.differences import GridDifferences
-from hiergibbs.operators.grids import Shape
+from hiergibbs.operators.grids import Shape, Steps
 from hiergibbs.operators.linear_map import dense
 from hiergibbs.priors.wishart_kernel import window_gradient
 from hiergibbs.validation import Array
@@ -37,8 +37,8 @@ class WishartMixing(Factor):
     δ‖r‖²/2. Differences past an edge that is not periodic count as zero.
     """
 
-    def __init__(self, shape: Shape, boundary: str, windows: Windows) -> None:
-        self.shape, self.boundary, self.windows = shape, boundary, windows
+    def __init__(self, shape: Shape, boundary: str, windows: Windows, steps: Steps = None) -> None:
+        self.shape, self.boundary, self.windows, self.steps = shape, boundary, windows, steps
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_layout"}
@@ -67,7 +67,7 @@ class WishartMixing(Factor):
 
     @cached_property
     def _layout(self) -> "_Layout":
-        return _lay_out(self.shape, self.boundary, self.windows)
+        return _lay_out(self.shape, self.boundary, self.windows, self.steps)
 
 
 class _Layout(NamedTuple):
@@ -80,7 +80,7 @@ class _Layout(NamedTuple):
     weights: Array  # ν of each window
 
 
-def _lay_out(whole: Shape, boundary: str, windows: Windows) -> _Layout:
+def _lay_out(whole: Shape, boundary: str, windows: Windows, spacing: Steps) -> _Layout:
     shape = tuple(n for n in whole if n > 1)
     patch, stride, cells, excess = windows
     axes, wraps = range(len(shape)), boundary == "periodic"
@@ -138,7 +138,8 @@ def _lay_out(whole: Shape, boundary: str, windows: Windows) -> _Layout:
 
     # Each difference lies in this many patches, and each patch in this many windows.
     repeats = (patch - 1) * patch ** (len(shape) - 1) * len(offsets)
-    identity = weights.max() * repeats * _tree_covariance(tree, patch, len(shape))
+    spacing = spacing and tuple(step for step, n in zip(spacing, whole, strict=True) if n > 1)
+    identity = weights.max() * repeats * _tree_covariance(tree, patch, len(shape), spacing)
     return _Layout(
         sources.astype(np.int32), starts, offsets, identity[np.tril_indices(len(tree))], weights
     )
@@ -156,12 +157,13 @@ def _spanning_tree(axes: int, patch: int) -> list[tuple[int, Shape]]:
     ]
 
 
-def _tree_covariance(tree: list[tuple[int, Shape]], patch: int, axes: int) -> Array:
+def _tree_covariance(tree: list[tuple[int, Shape]], patch: int, axes: int, steps: Steps) -> Array:
     """Return the covariance of those differences where a patch has a first-order prior."""
     shape = (patch,) * axes
-    all_differences = dense(GridDifferences(shape, 1, "free"))
+    all_differences = dense(GridDifferences(shape, 1, "free", steps))
     chosen = np.zeros((len(tree), *shape))
     for row, (along, point) in zip(chosen, tree, strict=True):
         row[point], row[tuple(np.add(point, np.arange(axes) == along))] = -1, 1
+        row /= steps[along] if steps else 1
     chosen = chosen.reshape(len(tree), -1)
     return chosen @ np.linalg.pinv(all_differences.T @ all_differences, rcond=1e-9) @ chosen.T
