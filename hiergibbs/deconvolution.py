@@ -31,6 +31,7 @@ def deconvolve(
     coords: Any = None,
     components: Any = None,
     nonnegative: bool = False,
+    spacing: Any = None,
     **sample_options: Any,
 ) -> Any:
     """Undo a blur in one to three dimensions, inferring the noise level and the smoothness.
@@ -52,7 +53,7 @@ def deconvolve(
         By default it is chosen from the data, and `result.attrs["noise"]` says how;
         `GaussianNoise()` is white noise of one level. Error bars have the shape of one channel,
         or of `data`.
-    coords, components, nonnegative
+    coords, components, nonnegative, spacing
         As in `Model`, for one channel.
     center
         As in `Convolution`.
@@ -78,9 +79,8 @@ def deconvolve(
         given: Any = blurred(y, noise)
         own = prior or _default_prior(given.A.frame_shape, psf, options)
         given = choice.applied_to(given) if choice else given
-        model = Model(
-            given, None, own, None, coords, components=components, nonnegative=nonnegative
-        )
+        others = {"components": components, "nonnegative": nonnegative, "spacing": spacing}
+        model = Model(given, None, own, None, coords, **others)
         return model.replace(choice=choice)
 
     def choose(

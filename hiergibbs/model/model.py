@@ -51,6 +51,8 @@ class Model(Immutable):
         Further additive unknowns, each reported under its name.
     nonnegative : bool
         Restrict the prior on x to x ≥ 0. Components stay free.
+    spacing : float or tuple of float, optional
+        As in `GMRF`, for a grid prior that has none of its own.
     """
 
     system: System
@@ -74,6 +76,7 @@ class Model(Immutable):
         *,
         components: Mapping[str, Component] | None = None,
         nonnegative: bool = False,
+        spacing: Any = None,
     ) -> None:
         data = checked_data_sets(A, y, noise, prior)
         nonnegative = nonnegative or any(d.noise.is_counts for d in data.values())
@@ -84,6 +87,7 @@ class Model(Immutable):
         if not isinstance(prior, Prior):
             raise ValueError(f"prior must be a prior such as GMRF(shape); got {prior!r}")
         prior = prior.replace(nonnegative=True) if nonnegative else prior
+        prior = prior if spacing is None else prior.with_spacing(spacing)
         x = self.x_metadata = metadata_of_x(data, coords)
         self.units = [d.units for d in data.values()]  # of y and of A
         prior, components = prior.for_unknowns(x), checked_components(components, data, x)

@@ -39,7 +39,9 @@ def structure(kind, boundary):
 @pytest.mark.parametrize("kind", [0, 1, 2, "smooth"])
 def test_products_entries_and_determinant_are_those_of_the_stated_structure(kind, boundary):
     options = {"boundary": boundary, "spacing": SPACING}
-    prior = hg.Smooth(SHAPE, 0.7, **options) if kind == "smooth" else hg.GMRF(SHAPE, kind, **options)
+    prior = (
+        hg.Smooth(SHAPE, 0.7, **options) if kind == "smooth" else hg.GMRF(SHAPE, kind, **options)
+    )
     penalty, L = prior.penalty(Domain(SHAPE, True)), structure(kind, boundary)
     D, values = penalty.matrix, np.linalg.eigvalsh(L)
     np.testing.assert_allclose(dense(D).T @ dense(D), L, atol=1e-10)
@@ -47,7 +49,9 @@ def test_products_entries_and_determinant_are_those_of_the_stated_structure(kind
     x = np.random.default_rng(0).standard_normal(60).astype(np.float32)
     np.testing.assert_allclose(D.T @ (D @ x), L @ x, atol=1e-5 * np.abs(L @ x).max())
     assert penalty.log_pseudo_determinant == pytest.approx(np.log(values[-penalty.rank :]).sum())
-    assert penalty.trace == pytest.approx(np.trace(structure(1, boundary) if kind == "smooth" else L))
+    assert penalty.trace == pytest.approx(
+        np.trace(structure(1, boundary) if kind == "smooth" else L)
+    )
 
 
 @pytest.mark.parametrize("boundary", ["free", "periodic"])
