@@ -46,24 +46,26 @@ def sample_many(
         As in `sample`; functions in `derived` see one data set at a time.
     """
 
-    def build(y: Any, noise: Any, choice: None) -> Model:
+    def build(y: Any, noise: Any, choice: None, position: int) -> Model:
         return Model(A, y, prior, noise, coords, components=components, nonnegative=nonnegative)
 
     return sample_stack(build, Y, noise, "dataset", 0, RunOptions(**options))
 
 
 def sample_stack(
-    build: Callable[[Any, Any, Any], Model],
+    build: Callable[[Any, Any, Any, int], Model],
     data: Any,
     noise: Any,
     dim: str,
     axis: int,
     options: RunOptions,
     choose: Callable[[Any, list[Any]], list[Any]] | None = None,
+    shares_operator: bool = True,
 ) -> Any:
     """Sample the model that `build` makes of each slice of `data` along `axis`.
 
-    `build` takes the slice, its noise, and what `choose` made of that among all slices, or None.
+    `build` takes the slice, its noise, what `choose` made of that among all slices or None, and
+    its position.
     """
     given = real_array(data, "the data", missing=True)
     if given.ndim < 2 or not given.size:
@@ -96,14 +98,14 @@ def sample_stack(
         noises = own_noises or [noise] * len(slices)
         choices = choose(slices, noises) if choose else [None] * len(slices)
         for position, (y, choice) in enumerate(zip(slices, choices, strict=True)):
-            is_plain = not (own_noises or (choice and choice.findings))
+            is_plain = shares_operator and not (own_noises or (choice and choice.findings))
             gaps = np.packbits(np.isnan(values[position])).tobytes()
             like = first_with_gaps.get(gaps) if is_plain else None
             try:
                 if like:
                     model = like[0].with_data(y, rescale=True).replace(choice=choice)
                 else:
-                    model = build(y, noises[position], choice)
+                    model = build(y, noises[position], choice, position)
                     model = model if is_old else model.with_margins()
                 pool = pools.setdefault(gaps, {}) if is_plain else None
                 members[position] = model, _sampler(model, like and like[1], pool, options)

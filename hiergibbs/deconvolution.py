@@ -13,6 +13,7 @@ from hiergibbs.fit.choice import Choice, choose_noise
 from hiergibbs.model import Data, Model
 from hiergibbs.operators import Convolution
 from hiergibbs.operators.metadata import Metadata
+from hiergibbs.operators.psf_checks import channel_psfs, usable_psf
 from hiergibbs.priors import Prior
 from hiergibbs.priors.adaptive import Adaptive
 from hiergibbs.sampling import RunOptions, sample
@@ -41,7 +42,9 @@ def deconvolve(
     data
         The blurred signal, image or volume; NaN marks a missing value.
     psf
-        The point spread function, centred on tap `taps // 2` and never rescaled.
+        The point spread function, centred on tap `taps // 2` or in FFT order, and never rescaled.
+        With `channel_axis` it may hold one for each channel. A raw crop of a bead is refused, and
+        so is a PSF far off centre unless `center` is given.
     boundary : {"open", "zero", "periodic", "reflect"}
         What lies outside the frame. With "open" the scene goes on, and is inferred.
     channel_axis
@@ -69,14 +72,15 @@ def deconvolve(
     options = RunOptions(**sample_options)
     is_adaptive = isinstance(prior or _default_prior((2,), None, options), Adaptive)
 
-    def blurred(y: Any, noise: Any) -> Data:
+    def blurred(y: Any, noise: Any, position: int) -> Data:
         shape = _shape_of(y)
         is_column = shape[1:] == (1,) and np.ndim(psf) < 2
-        blur = Convolution(_along(psf, y), shape[:1] if is_column else shape, boundary, center)
+        own = psfs[position] if psfs else _along(psf, y)
+        blur = Convolution(own, shape[:1] if is_column else shape, boundary, center)
         return Data(blur, y, noise)
 
-    def build(y: Any, noise: Any, choice: Choice | None = None) -> Model:
-        given: Any = blurred(y, noise)
+    def build(y: Any, noise: Any, choice: Choice | None, position: int = 0) -> Model:
+        given: Any = blurred(y, noise, position)
         own = prior or _default_prior(given.A.frame_shape, psf, options)
         given = choice.applied_to(given) if choice else given
         others = {"components": components, "nonnegative": nonnegative, "spacing": spacing}
@@ -89,7 +93,7 @@ def deconvolve(
         sets = {}
         for position, given in enumerate(zip(slices, noises, strict=True)):
             with suppress(ValueError):  # `build` reports it
-                sets[position] = blurred(*given)
+                sets[position] = blurred(*given, position)
         # Counts imply x ≥ 0, which would cut another prior off at zero.
         choices = choose_noise(list(sets.values()), is_adaptive and not components, bounds_noise)
         chosen = dict(zip(sets, choices, strict=True))
@@ -97,19 +101,23 @@ def deconvolve(
 
     def run(chooser: Any) -> Any:
         if channel_axis is not None:
-            return sample_stack(build, data, noise, "channel", channel_axis, options, chooser)
+            stack = data, noise, "channel", channel_axis
+            return sample_stack(build, *stack, options, chooser, shares_operator=not psfs)
         choice = chooser([data], [noise])[0] if chooser else None
         return sample(build(data, noise, choice), **sample_options)
 
-    axes = len(_shape_of(data))
+    axes, psfs = len(_shape_of(data)), None
     if channel_axis is not None:
         axis = whole_number(channel_axis, "channel_axis", minimum=-axes)
         one_of(axis, "channel_axis", range(-axes, axes))
+        if np.ndim(psf) == axes:
+            psfs = channel_psfs(_along(psf, data), _shape_of(data), axis, center)
     elif axes == 3 and np.ndim(psf) == 2:
         raise ValueError(
             f"data of shape {_shape_of(data)} need a PSF with three axes, or channel_axis to "
             "say which axis holds colours or separate images"
         )
+    psf = psf if psfs else usable_psf(psf, center)
     if getattr(noise, "is_provisional", noise is None) and not options.extends_first_release:
         # If the method or solver cannot take what is found, the check of the fit reports it.
         with suppress(UnsupportedModelError):

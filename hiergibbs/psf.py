@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import interpolate, ndimage, signal, special, stats
+from scipy import interpolate, ndimage, signal, special
 
 from hiergibbs.operators.grids import Shape, as_shape
 from hiergibbs.operators.parameter import Parameter, as_parameter
@@ -233,12 +233,15 @@ def from_bead(crop: Any) -> Array:
     if values.ndim not in (1, 2, 3) or min(values.shape) < 3:
         raise ValueError(f"crop must have 1 to 3 axes, of 3 points or more; got {given.shape}")
     # A hot pixel may be brighter than the bead, but does not survive a median.
-    robust = ndimage.gaussian_filter(ndimage.median_filter(values, 3), 1)
+    medians = ndimage.median_filter(values, 3, mode="mirror")
+    robust = ndimage.gaussian_filter(medians, 1)
     peak = np.unravel_index(robust.argmax(), values.shape)
     level, noise = _background(values, int(peak[0]))
     if robust[peak] - level <= 2 * noise:
         raise ValueError(f"crop shows no bead above its background of {level:g} ± {noise:.2g}")
-    psf = _denoised(values - level, noise, peak)
+    is_hot = values - level > 10 * (np.abs(medians - level) + noise)
+    is_hot[tuple(slice(max(p - 2, 0), p + 3) for p in peak)] = False
+    psf = _denoised(np.where(is_hot, medians, values) - level, noise, peak)
     core = _touching(psf >= psf[peak] / 4, peak)
     centre = np.array(ndimage.center_of_mass(core * (psf - psf[peak] / 4)))
     reach = np.abs(np.argwhere(psf) - centre.round()).max(axis=0).astype(int)
@@ -255,8 +258,9 @@ def _background(values: Array, focus: int) -> tuple[float, float]:
     is_border = np.ones(near.shape, bool)
     is_border[:, *inner] = False
     border = near[is_border]
+    low, middle, high = np.quantile(border, [0.1, 0.5, 0.9], method="nearest")
     # The median of whole numbers is too coarse: its error counts once for every pixel.
-    kept = stats.sigmaclip(border, 4, 4).clipped if np.ptp(border) else border
+    kept = border[np.abs(border - middle) <= 1.5 * (high - low)]
     return float(kept.mean()), float(kept.std())
 
 

@@ -5,18 +5,31 @@ from typing import Any
 import numpy as np
 from scipy import fft, ndimage
 
+from hiergibbs.operators.grids import Shape
 from hiergibbs.validation import Array, real_array
 
 _LEAST_BACKGROUND_SHARE = 0.1  # of the sum
 
 
-def usable_psf(psf: Any, center: Any) -> Any:
+def channel_psfs(psfs: Any, shape: Shape, axis: int, center: Any) -> list[Any] | None:
+    """Return the usable PSF of each channel, or None for a column that they share."""
+    if np.shape(psfs)[1:] == (1,):
+        return None
+    if np.shape(psfs)[axis] != shape[axis]:
+        raise ValueError(
+            f"psf must have {len(shape) - 1} axes, or hold one PSF for each of {shape[axis]} "
+            f"channels along axis {axis}; got {np.shape(psfs)}"
+        )
+    return [usable_psf(psf, center) for psf in np.moveaxis(real_array(psfs, "psf"), axis, 0)]
+
+
+def usable_psf(given: Any, center: Any) -> Any:
     """Return the PSF, centred if it is in FFT order; refuse one that would mislead."""
-    if hasattr(psf, "parameters"):
-        return psf
-    psf = real_array(psf, "psf")
+    if hasattr(given, "parameters"):
+        return given
+    psf = real_array(given, "psf")
     if not psf.ndim or not psf.any():
-        return psf  # `Convolution` names these
+        return given  # `Convolution` names these
     if level := background_level(psf):
         raise ValueError(
             f"psf lies on a flat background of {level:.4g}, which makes up "
@@ -24,9 +37,10 @@ def usable_psf(psf: Any, center: Any) -> Any:
             "crop; psf.from_bead(crop) removes that, centres and normalises"
         )
     if center is not None:
-        return psf
+        return given
     if is_in_fft_order(psf):
-        return fft.fftshift(psf)
+        centred = fft.fftshift(psf)
+        return given.copy(data=centred) if hasattr(given, "dims") else centred
     if _is_off_centre(psf):
         peak = tuple(map(int, np.unravel_index(np.abs(psf).argmax(), psf.shape)))
         middle = tuple(n // 2 for n in psf.shape)
@@ -36,7 +50,7 @@ def usable_psf(psf: Any, center: Any) -> Any:
             f"center=({peak}) to keep features in place, center=0 for a causal response, or "
             f"center=({middle}) if the shift is meant"
         )
-    return psf
+    return given
 
 
 def background_level(psf: Array) -> float:
