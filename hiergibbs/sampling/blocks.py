@@ -38,7 +38,8 @@ def block_size(sampler: Sampler, layout: Layout) -> int:
     elif system.has_one_ratio and not model.parameters:
         limit = 2**18 / size
     else:
-        limit = min(2**14 / size, 25)
+        # Each block builds the solver at the chain's parameters anew.
+        limit = min((2**18 if sampler.solver_name == "embedded" else 2**14) / size, 25)
     limit = min(limit, 2**24 / (system.size * int(np.prod(layout.stack_shape))))
     return max(count for count in _BLOCK_SIZES if count <= max(limit, 1))
 

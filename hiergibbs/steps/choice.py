@@ -12,7 +12,7 @@ from hiergibbs.steps.collapsed import collapsed_sampler
 from hiergibbs.validation import one_of
 
 METHODS = ("auto", "collapsed", "gibbs", "hamiltonian")
-_SWEEPS_PER_EFFECTIVE_DRAW = 20
+_SWEEPS_PER_EFFECTIVE_DRAW = 6  # fitted to where the two break even on the slowest variable
 _SLOWEST_DENSE_SWEEP = 0.6  # seconds
 
 # The other samplers are imported where they are needed, since each loads its own kernels.

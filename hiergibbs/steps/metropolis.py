@@ -54,16 +54,22 @@ class MarginalMetropolis(Step):
     def start(self, state: State, rng: np.random.Generator) -> None:
         """Draw from the proposal, which is wider than the posterior."""
         point = self._pilot.proposal.draw(rng, 1)[0] if self.moves else np.zeros(0)
-        is_lost = self.moves and self._target(point).log_density == -math.inf
-        state["point"] = self._pilot.mode if is_lost else point
+        found = self._target(point)
+        if self.moves and found.log_density == -math.inf:
+            found = self._target(self._pilot.mode)
+        if found.failure:
+            raise found.failure
+        state["point"], state["log_density"] = found.point, np.array(found.log_density)
 
     def __call__(self, state: State, rng: np.random.Generator) -> dict[str, float]:
-        current, accepted = state.get("_evaluation") or self._target(state["point"]), 0
-        if current.failure:
-            raise current.failure
+        current = state.get("_evaluation") or Evaluation(state["point"], state["log_density"])
+        accepted = 0
         for _ in range(self.moves):
             moved = self._move(current, state, rng)
             accepted, current = accepted + (moved is not current), moved
+        if current.solver is None:  # a block's first point needs one only if the chain stays there
+            current = self._target(current.point)
+        state["log_density"] = np.array(current.log_density)
         assert current.conditional is not None
         assert current.solver is not None
         state |= {"_evaluation": current, "z": current.conditional.draw(rng)}

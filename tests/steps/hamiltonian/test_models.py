@@ -97,6 +97,7 @@ def test_the_conjugate_sweep_finds_the_same_posterior(boundary, prior, noise):
     [
         ((200,), hg.Laplace, False, "gibbs"),
         ((100,), hg.GMRF, True, "gibbs"),
+        ((24, 24), hg.Laplace, False, "gibbs"),
         ((24, 24), hg.Horseshoe, False, "gibbs"),
         ((60, 60), hg.GMRF, True, "hamiltonian"),
         ((128, 128), hg.Laplace, False, "hamiltonian"),
