@@ -64,7 +64,7 @@ class Model(Immutable):
     choice: Any = None  # the `fit.choice.Choice` that gave the data their noise, if one did
     _margins: Margins = None
     _link: Link | None = None
-    _change: Callable[[System], System] | None = None
+    _changes: tuple[Callable[[System], System], ...] = ()
 
     def __init__(
         self,
@@ -200,8 +200,8 @@ class Model(Immutable):
         return self.replace(_reduced=reduced, system=self._system(self._design, reduced))
 
     def with_change(self, change: Callable[[System], System]) -> Self:
-        """Return the model whose system, at any parameters, has passed through `change`."""
-        return self.replace(_change=change, system=change(self.system))
+        """Return the model whose system, at any parameters, has passed through `change` last."""
+        return self.replace(_changes=(*self._changes, change), system=change(self.system))
 
     def covering(self, values: Mapping[str, float]) -> Self:
         """Return the model with margins that suit parameters up to these values, or itself."""
@@ -334,7 +334,9 @@ class Model(Immutable):
             design.nonnegative,
             self._link,
         )
-        return self._change(system) if self._change else system
+        for change in self._changes:
+            system = change(system)
+        return system
 
 
 def checked_model(model: Any, name: str = "model") -> Model:

@@ -1,5 +1,6 @@
 import pickle
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -237,3 +238,11 @@ def test_data_that_set_no_scale(y):
 def test_bad_input_names_the_argument(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_changes_compose_in_order_at_any_parameters():
+    model = hg.Model(A, Y, hg.Smooth(6))
+    model = model.with_change(lambda system: replace(system, log_ratio_centre=3.0))
+    model = model.with_change(lambda s: replace(s, log_ratio_centre=2 * s.log_ratio_centre))
+    assert model.system.log_ratio_centre == 6
+    assert model.system_at({"smoothness_length": 1.0}).log_ratio_centre == 6
