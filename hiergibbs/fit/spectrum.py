@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, linalg, ndimage, optimize
 
+from hiergibbs.operators.conjugate_gradient import solve_to_tolerance
 from hiergibbs.operators.grids import Shape, along
-from hiergibbs.solvers.conjugate_gradient import solve_to_tolerance
 from hiergibbs.validation import Array
 
 FAINTEST = 1e-5  # the least noise that a periodogram shows, over the data's standard deviation

@@ -9,7 +9,7 @@ import numpy as np
 
 from hiergibbs.errors import ConditioningError, UnsupportedModelError
 from hiergibbs.marginal.coordinates import Coordinates
-from hiergibbs.marginal.start import Peak, local_maxima, scan_precisions
+from hiergibbs.marginal.start import Maximum, local_maxima, scan_precisions
 from hiergibbs.marginal.tables import PRIOR_SCAN
 from hiergibbs.marginal.target import Target
 from hiergibbs.solvers.base import LocalWeights, Solver
@@ -59,7 +59,7 @@ def scan_parameters(
     *,
     coarse: bool = False,
     gentle: Collection[str] = (),
-) -> list[Peak]:
+) -> list[Maximum]:
     """Scan each parameter over its prior's quantiles; return the peaks, the highest first.
 
     The `gentle` ones have a single peak, which a climb will find from any of a few values.
@@ -71,7 +71,7 @@ def scan_parameters(
         for name, axis in zip(coordinates.names, coordinates.axes, strict=False)
     ]
 
-    def peaks_at(point: Array, near: Array | None = None) -> list[Peak]:
+    def peaks_at(point: Array, near: Array | None = None) -> list[Maximum]:
         try:
             solver = solver_at(point)
             peaks = scan_precisions(solver, near, local_weights)
@@ -79,9 +79,9 @@ def scan_parameters(
             raise
         except ValueError as error:
             failures.append(error)
-            return [Peak(point, -math.inf)]
+            return [Maximum(point, -math.inf)]
         shift = float(coordinates.log_prior(point[:count])) + solver.system.log_constant()
-        return [Peak(coordinates.with_precisions(point, u), value + shift) for u, value in peaks]
+        return [Maximum(coordinates.with_precisions(point, u), value + shift) for u, value in peaks]
 
     best, *others = peaks_at(np.array([grid[0] for grid in grids]))
     rivals = {}

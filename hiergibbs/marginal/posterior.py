@@ -13,7 +13,7 @@ import numpy as np
 from hiergibbs.hyperpriors.base import Hyperprior, Precision
 from hiergibbs.marginal.breaks import Window, find_breaks
 from hiergibbs.marginal.density import out_of_reach
-from hiergibbs.marginal.rows import UNIT_WEIGHTS, JointDensity, Rows
+from hiergibbs.marginal.rows import UNIT_WEIGHTS, JointDensity, NoiseRows
 from hiergibbs.marginal.tables import (
     QuantileTable,
     gauss_rule,
@@ -184,7 +184,7 @@ def _components(precision: Precision) -> list[tuple[float, Precision]]:
     return [*precision.components] if isinstance(precision, Hyperprior) else [(1.0, precision)]
 
 
-def _noise_weights(rows: Rows) -> Array:
+def _noise_weights(rows: NoiseRows) -> Array:
     """Return weights along each row that sum to one."""
     if rows.log_density.shape[1] == 1:
         return np.ones_like(rows.log_density)

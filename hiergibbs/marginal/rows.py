@@ -21,7 +21,7 @@ _RESOLVED_CELLS = 56
 _REACH = 80.0  # beyond the likelihood's and the hyperpriors' centres
 
 
-class Rows(NamedTuple):
+class NoiseRows(NamedTuple):
     log_noise_precision: Array  # (rows, nodes); one node when a precision is fixed
     log_density: Array  # along each row, up to a constant
     log_mass: Array  # of each row; NaN where the solver cannot be relied on
@@ -41,7 +41,7 @@ class JointDensity:
         noise, prior = log_support(self.noise), log_support(self.prior)
         return prior[0] - noise[1], prior[1] - noise[0]
 
-    def rows(self, log_ratio: Array) -> Rows:
+    def rows(self, log_ratio: Array) -> NoiseRows:
         """Integrate over u at each v."""
         return self._integrate(log_ratio, *self.solver.curves(log_ratio))
 
@@ -55,7 +55,7 @@ class JointDensity:
         least_g = g + (g - inner_g) / (edge - inner) * (beyond - edge)
         return float(self._integrate(beyond, least_f, least_g).log_mass.max())
 
-    def _integrate(self, log_ratio: Array, misfit: Array, log_determinant: Array) -> Rows:
+    def _integrate(self, log_ratio: Array, misfit: Array, log_determinant: Array) -> NoiseRows:
         fit = fit_on_curves(self.solver.system, log_ratio, misfit, log_determinant)
         constant = np.where(np.isnan(misfit), np.nan, fit.log_volume)
         fit = Fit(0.0, np.where(np.isnan(misfit), 1.0, misfit)[:, None], fit.freedom)
@@ -70,7 +70,7 @@ class JointDensity:
                 nodes = self.pinned_noise(log_ratio)[:, None]
                 density = self._log_density(nodes, log_ratio[:, None], fit)
                 log_mass = density[:, 0]
-        return Rows(nodes, density, log_mass + constant)
+        return NoiseRows(nodes, density, log_mass + constant)
 
     def pinned_noise(self, log_ratio: Array) -> Array:
         """Return the u that goes with each v when a precision is fixed."""

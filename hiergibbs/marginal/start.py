@@ -23,7 +23,7 @@ _LEAST_DEPTH = 3  # costly steps towards the data, taken even while the density 
 _HOPELESS = 20.0  # a fall in log density
 
 
-class Peak(NamedTuple):
+class Maximum(NamedTuple):
     """A point and its log posterior density, up to a constant."""
 
     point: Array
@@ -37,7 +37,7 @@ class _Station(NamedTuple):
     excess: Array | None = None  # each term's rank less its leverage
 
 
-Scored = TypeVar("Scored", Peak, _Station)
+Scored = TypeVar("Scored", Maximum, _Station)
 
 
 def likely_precisions(
@@ -57,12 +57,12 @@ def scan_precisions(
     near: Array | None = None,
     local_weights: LocalWeights | None = None,
     ceilings: Array | None = None,
-) -> list[Peak]:
+) -> list[Maximum]:
     """Return the peaks in the log precisions, the highest first; or only that `near` a point."""
     if Capability.IMPUTATION in solver.capabilities:
         from hiergibbs.marginal.imputed import tune  # it loads that route's kernels
 
-        return [Peak(*tune(solver))]
+        return [Maximum(*tune(solver))]
     scan = _Scan(solver, local_weights, ceilings)
     best, rivals = scan.visit(scan.balanced() if near is None else near, None), {}
     # With several terms, the first pass scans each against others that are still far off.
@@ -77,7 +77,7 @@ def scan_precisions(
             "at every precision allowed, rounding loses the data or the prior in their sum; "
             "bring the prior precision nearer to that of the data, or leave it unknown"
         )
-    return [Peak(*peak[:2]) for peak in (best, *(p for line in rivals.values() for p in line))]
+    return [Maximum(*peak[:2]) for peak in (best, *(p for line in rivals.values() for p in line))]
 
 
 def local_maxima(line: Sequence[Scored]) -> list[Scored]:

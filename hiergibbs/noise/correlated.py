@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from scipy import stats
-from scipy.sparse.linalg import LinearOperator, cg
+from scipy.sparse.linalg import LinearOperator
 
 from hiergibbs.errors import ConditioningError
 from hiergibbs.hyperpriors import LogUniform
 from hiergibbs.noise.likelihood import Likelihood
+from hiergibbs.operators.conjugate_gradient import solve_to_tolerance
 from hiergibbs.operators.linear_map import LinearMap
 from hiergibbs.operators.parameter import as_parameter
 from hiergibbs.operators.transforms import analyse, diagonal, synthesise
@@ -96,25 +97,14 @@ class Correlated(Likelihood):
         forces = -self._filter(np.where(self.seen, residuals, 0.0), -1)
         if rng is not None:
             forces += self._filter(rng.standard_normal(len(forces)), -0.5) / math.sqrt(precision)
-        shape = (len(self.gaps),) * 2
-        matrix, inverse = (
-            LinearOperator(shape, lambda v, p=power: self._within_gaps(v, p), dtype=float)
-            for power in (-1, 0.5)
-        )
+        multiply, inverse = (partial(self._within_gaps, power=power) for power in (-1, 0.5))
         # The error is then far below the spread of a draw, however large the forces.
         tolerance = 1e-4 * math.sqrt(len(self.gaps) / precision)
-        filled, failed = cg(
-            matrix,
-            forces[self.gaps],
-            self.filled,
-            rtol=0,
-            atol=tolerance,
-            maxiter=10_000,
-            M=inverse,
-        )
-        if failed:
+        residual = forces[self.gaps] - multiply(self.filled)
+        descent = solve_to_tolerance(multiply, inverse, residual, tolerance, 10_000)
+        if not descent.error <= tolerance:
             raise ConditioningError("the correlated errors of the missing data cannot be filled in")
-        return filled
+        return self.filled + descent.solution
 
     def _scores(self, signal: Array, sd: Array, rng: np.random.Generator) -> Array:
         return self._filter(self._completed(signal, sd, rng), -0.5)

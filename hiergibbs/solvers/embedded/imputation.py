@@ -14,7 +14,7 @@ import numpy as np
 
 from hiergibbs.errors import ConditioningError
 from hiergibbs.linalg.compiling import jit
-from hiergibbs.solvers.conjugate_gradient import solve_to_tolerance
+from hiergibbs.operators.conjugate_gradient import solve_to_tolerance
 from hiergibbs.solvers.embedded.embedding import Embedding
 from hiergibbs.solvers.embedded.preconditioner import FillPrecision, SchwarzPreconditioner
 from hiergibbs.solvers.spectral.modes import Modes, Projection

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from hiergibbs.errors import ConditioningError
+from hiergibbs.operators.conjugate_gradient import Map, conjugate_gradient
 from hiergibbs.operators.linear_map import LinearMap
 from hiergibbs.solvers.base import Conditional
-from hiergibbs.solvers.conjugate_gradient import Map, conjugate_gradient
 from hiergibbs.system import Term
 from hiergibbs.validation import Array
 

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import fft
 
 from hiergibbs.operators import transforms
+from hiergibbs.operators.conjugate_gradient import Map
 from hiergibbs.operators.grids import Shape
 from hiergibbs.operators.linear_map import StructuredOperator, structured
 from hiergibbs.solvers.base import LocalWeights
-from hiergibbs.solvers.conjugate_gradient import Map
 from hiergibbs.system import System, Term
 from hiergibbs.validation import Array
 

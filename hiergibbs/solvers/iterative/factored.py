@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from hiergibbs.errors import ConditioningError
+from hiergibbs.operators.conjugate_gradient import Map
 from hiergibbs.operators.linear_map import gram_diagonal
 from hiergibbs.priors.roots import pins
 from hiergibbs.solvers.base import LocalWeights
 from hiergibbs.solvers.cholesky.equations import NormalEquations
-from hiergibbs.solvers.conjugate_gradient import Map
 from hiergibbs.solvers.iterative.diagonal import RealBasis, probed_diagonal, summarised
 from hiergibbs.system import System, Term
 from hiergibbs.validation import Array

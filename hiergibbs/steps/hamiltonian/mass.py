@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.sparse.linalg import LinearOperator, cg
 
 from hiergibbs.operators.blocks import column_blocks, spans
+from hiergibbs.operators.conjugate_gradient import solve_to_tolerance
 from hiergibbs.operators.linear_map import LinearMap, structured
 from hiergibbs.steps.hamiltonian.bases import Basis
 from hiergibbs.system import System
@@ -181,10 +181,9 @@ def _decouple(
     def multiply(z: Array) -> Array:
         return on_grid * sum(term.multiply(z) for term in terms)
 
-    shape = (partition.size,) * 2
-    product, inverse = (LinearOperator(shape, f, dtype=float) for f in (multiply, precondition))
     for column in vectors.T:
-        column -= cg(product, multiply(column), M=inverse, maxiter=_DECOUPLING_ITERATIONS)[0]
+        pull = multiply(column)
+        column -= solve_to_tolerance(multiply, precondition, pull, 0, _DECOUPLING_ITERATIONS)[0]
 
 
 def floored(diagonal: Array) -> Array:
