@@ -233,7 +233,7 @@ def from_bead(crop: Any) -> Array:
     if values.ndim not in (1, 2, 3) or min(values.shape) < 3:
         raise ValueError(f"crop must have 1 to 3 axes, of 3 points or more; got {given.shape}")
     # A hot pixel may be brighter than the bead, but does not survive a median.
-    medians = ndimage.median_filter(values, 3, mode="mirror")
+    medians = ndimage.median_filter(values, 5 if values.ndim == 1 else 3, mode="mirror")
     robust = ndimage.gaussian_filter(medians, 1)
     peak = np.unravel_index(robust.argmax(), values.shape)
     level, noise = _background(values, int(peak[0]))

@@ -10,7 +10,8 @@ from scipy import fft, ndimage, special
 import hiergibbs as hg
 from hiergibbs.operators.psf_checks import usable_psf
 
-WIDEFIELD = hg.psf.microscope((21, 33, 33), (0.25, 0.1, 0.1), 1.4, 0.52)
+# Sampled finely enough for a spline to shift it.
+WIDEFIELD = hg.psf.microscope((21, 41, 41), (0.15, 0.07, 0.07), 1.4, 0.52)
 RADII = np.hypot(*np.indices((15, 15)) - 7)
 QUICK = {"draws": 5, "chains": 1, "seed": 0}
 
@@ -112,8 +113,11 @@ def test_a_raw_bead_is_refused_and_from_bead_recovers_its_psf(psf, shift):
     assert found.min() >= 0
     assert found.sum() == pytest.approx(1)
     assert_array_equal(usable_psf(found, None), found)
-    # Photon noise alone is 1.6% of the peak.
-    assert_allclose(centred_in(found, psf.shape), psf, atol=0.05 * psf.max())
+    # The halo at the border of the plane in focus cannot be told from background.
+    focus = psf[len(psf) // 2] if psf.ndim == 3 else psf
+    expected = (psf - focus[0].mean()).clip(0)
+    photon_noise = psf.max() / np.sqrt(4000)
+    assert_allclose(centred_in(found, psf.shape), expected / expected.sum(), atol=3 * photon_noise)
 
 
 HONEST = {
