@@ -44,22 +44,22 @@ class WishartMixing(Factor):
         return {name: value for name, value in vars(self).items() if name != "_layout"}
 
     def energy(self, residuals: Array, precision: float) -> float:
-        determinants = self._evaluate(residuals.astype(float), precision)
+        determinants, _ = self._evaluate(residuals.astype(float), precision)
         return float(self._layout.weights @ np.log(determinants)) / 2
 
     def gradient(self, residuals: Array, precision: float, step: float = 0.0) -> float:
         largest = max(residuals.max(), -residuals.min()) * math.sqrt(precision)
-        slopes = residuals.copy() if largest < _LARGEST_SINGLE else residuals.astype(float)
-        self._evaluate(slopes, precision)
-        slope, residuals[:] = float(slopes @ residuals) / 2, slopes
-        return slope
+        slopes = residuals if largest < _LARGEST_SINGLE else residuals.astype(float, copy=False)
+        _, product = self._evaluate(slopes, precision)
+        residuals[:] = slopes
+        return product / 2
 
     def curvature(self, residuals: Array, precision: float) -> float:
         """The mean share of I in I + δS, which the slope in log δ gives."""
         most = self._layout.weights.sum() * len(self._layout.starts[0]) / 2
         return precision * max(1 - self.gradient(residuals.copy(), precision) / most, 1e-6)
 
-    def _evaluate(self, rows: Array, precision: float) -> Array:
+    def _evaluate(self, rows: Array, precision: float) -> tuple[Array, float]:
         sources, starts, offsets, identity, weights = self._layout
         identity = identity.astype(rows.dtype).repeat(VECTOR_BYTES // rows.itemsize)
         scale, weights = math.sqrt(precision), weights.astype(rows.dtype, copy=False)

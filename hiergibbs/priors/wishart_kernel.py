@@ -81,8 +81,8 @@ def window_gradient(
     offsets: tuple[int, ...],
     identity: Array,
     weights: Array,
-) -> Array:
-    """Return each window's determinant at the features of scale · rows.
+) -> tuple[Array, float]:
+    """Return each window's determinant at the features of scale · rows, and rows · gradient.
 
     The rows are overwritten by the gradient of Σ weight · log determinant / 2. `sources` holds
     the row behind each entry of the planes, or -1 for a zero.
@@ -113,4 +113,7 @@ def window_gradient(
     for i in range(len(sources)):
         if sources[i] >= 0:
             rows[np.uint32(sources[i])] += real(scale) * slopes[i]
-    return determinants
+    product = 0.0
+    for i in range(len(sources)):
+        product += planes[i] * slopes[i]
+    return determinants, product

@@ -1,23 +1,19 @@
 """Hamiltonian motion in coordinates of unit mass."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hiergibbs.linalg.compiling import kernel
 from hiergibbs.steps.base import State
-from hiergibbs.steps.hamiltonian.mass import Modes
+from hiergibbs.steps.hamiltonian.integrator import Schedule
+from hiergibbs.steps.hamiltonian.mass import Eigenmodes
 from hiergibbs.steps.hamiltonian.positivity import Rectifier
 from hiergibbs.steps.hamiltonian.potential import Field, Potential
 from hiergibbs.system import System
 from hiergibbs.validation import Array
 
-# The three-stage integrator of Blanes, Casas and Sanz-Serna (2014), in steps of one gradient.
-_KICK, _DRIFT = 0.11888010966548, 0.29619504261126
-_KICKS = 6 * _KICK, 1.5 - 3 * _KICK, 1.5 - 3 * _KICK
-_DRIFTS = 3 * _DRIFT, 3 - 6 * _DRIFT, 3 * _DRIFT
 _FARTHEST = 60.0  # that a hyperparameter may stray from where it was tuned
 
 
@@ -63,8 +59,8 @@ class Dynamics:
         self.potential, self.geometry = potential, geometry
         dtype: Any = np.float32 if is_single else np.float64
         self.dtype = dtype
-        self.exact_modes = Modes(partition, geometry.vectors)
-        self.modes = Modes(partition, geometry.vectors.astype(dtype))
+        self.exact_modes = Eigenmodes(partition, geometry.vectors)
+        self.modes = Eigenmodes(partition, geometry.vectors.astype(dtype))
         self.scales, self.rates = geometry.scales.astype(dtype), geometry.rates.astype(dtype)
         self.metric = partition.metric.astype(dtype, copy=False)
         self.jacobian = geometry.rates @ partition.freedom
@@ -143,11 +139,11 @@ class Dynamics:
         z: Array,
         point: Array,
         step: float,
-        count: int,
+        schedule: Schedule,
         rng: np.random.Generator,
         top_speed: float = math.inf,
     ) -> tuple[Array, Array, float]:
-        """Follow fresh momenta for `count` steps; return z, h and the gain in kinetic energy.
+        """Follow fresh momenta along a schedule; return z, h and the gain in kinetic energy.
 
         A `top_speed` brakes h as it falls towards the posterior, and is for warm-up alone.
         """
@@ -156,7 +152,7 @@ class Dynamics:
         mobility = np.linalg.inv(self.geometry.inertia)
         velocity = np.linalg.cholesky(mobility) @ rng.standard_normal(len(point))
         before = self.kinetic_energy(momentum, velocity)
-        for kick, drift in _schedule(count):
+        for kick, drift in schedule:
             force, by_point = self.gradient(position, point, step)
             _advance(position, momentum, force, kick * step, drift * step)
             velocity = velocity - kick * step * (mobility @ by_point)
@@ -170,9 +166,3 @@ class Dynamics:
         z = self.exact_modes.synthesise((self._scales(point) * position).astype(float))
         gain = self.kinetic_energy(momentum, velocity) - before
         return self.rectifier(z)[0] if self.rectifier else z, point, gain
-
-
-def _schedule(count: int) -> Sequence[tuple[float, float]]:
-    """Return the kick and the drift, in steps, that follow each gradient."""
-    moves = list(zip(_KICKS, _DRIFTS, strict=True)) * max(round(count / len(_KICKS)), 1)
-    return [(_KICKS[0] / 2, _DRIFTS[0]), *moves[1:], (_KICKS[0] / 2, 0.0)]

@@ -79,7 +79,7 @@ def _joined(pieces: Sequence[Array]) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Modes:
+class Eigenmodes:
     """The map from coefficients to z. `vectors` has a column for each dense coefficient."""
 
     partition: Partition
@@ -139,13 +139,13 @@ class Curvature(NamedTuple):
 
 def fit_modes(
     partition: Partition, data: Sequence[Curvature], priors: Sequence[Curvature], old: Array | None
-) -> tuple[Modes, Array]:
+) -> tuple[Eigenmodes, Array]:
     """Return modes that nearly diagonalise the curvatures, and a row of diagonals for each."""
     terms, is_dense = [*data, *priors], partition.is_dense
     on_grids = np.array([np.r_[*(t.on_grid(g) for g in partition.grids), ()] for t in terms])
     vectors: Any = np.zeros((partition.size, is_dense.sum()))
     if not vectors.size:
-        return Modes(partition, vectors), on_grids
+        return Eigenmodes(partition, vectors), on_grids
     vectors[is_dense] = np.eye(is_dense.sum())
     if partition.grids:
         vectors = vectors if old is None else np.linalg.solve(old[is_dense].T, old.T).T
@@ -157,10 +157,10 @@ def fit_modes(
     whitener = scales[:, None] * axes / np.sqrt(values.clip(1e-15 * len(values)))
     whitener = whitener @ linalg.eigh(whitener.T @ sum(grams[: len(data)]) @ whitener)[1]
     diagonals = [((gram @ whitener) * whitener).sum(axis=0).clip(0) for gram in grams]
-    return Modes(partition, vectors @ whitener), np.hstack([on_grids, diagonals])
+    return Eigenmodes(partition, vectors @ whitener), np.hstack([on_grids, diagonals])
 
 
-def diagonal_in(modes: Modes, term: Curvature) -> Array:
+def diagonal_in(modes: Eigenmodes, term: Curvature) -> Array:
     """Return about the diagonal of one more curvature in these modes."""
     dense = np.square(term.root(modes.vectors)).sum(axis=0) if modes.vectors.size else ()
     return np.r_[*(term.on_grid(grid) for grid in modes.partition.grids), dense]

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from hiergibbs.linalg.compiling import kernel
 from hiergibbs.marginal.coordinates import Coordinates
 from hiergibbs.model import Model
 from hiergibbs.operators.blocks import column_blocks
@@ -27,6 +28,14 @@ from hiergibbs.validation import Array
 
 _CACHED_VALUES = 2**25  # over the systems that are kept at nearby values of the parameters
 _NUDGE = np.array([-1e-5, 1e-5])
+_PRIOR_SPACING = 1 / 32  # over which the slope of a hyperprior is interpolated
+
+
+@kernel
+def _add_share(change: Array, share: float, total: Array) -> None:
+    share = total.dtype.type(share)
+    for i in range(len(total)):
+        total[i] += share * change[i]
 
 
 class Field:
@@ -120,7 +129,7 @@ class Residuals:
             field.spectral_slopes = coefficients
 
 
-class Node(NamedTuple):
+class Corner(NamedTuple):
     """The system at one value of the parameters."""
 
     residuals: Sequence[Residuals]
@@ -155,7 +164,8 @@ class Potential:
         if (system := with_noise(self.model.system, state)) is self.model.system:
             return self
         other = object.__new__(Potential)
-        vars(other).update(vars(self), terms=system.terms, _node=self._node)
+        vars(other).update(vars(self), terms=system.terms)
+        vars(other).update(_node=self._node, _prior_slopes=self._prior_slopes)
         return other
 
     def point_at(self, probability: float) -> Array:
@@ -200,21 +210,27 @@ class Potential:
             for change in changes:
                 change -= residuals
             for j, change in zip(moved, changes, strict=True):
-                residuals += dtype(shares[j]) * change
+                _add_share(change, shares[j], residuals)
             by_precision[k] += term.factor.gradient(residuals, float(precisions[k]), step)
             for j, change in zip(moved, changes, strict=True):
                 by_parameter[j] += residuals @ change
-                others[j].residuals[k].pull_back(dtype(shares[j]) * residuals, field)
-            if moved:
-                residuals *= dtype(1 - shares[moved].sum())
+                np.multiply(residuals, dtype(shares[j]), out=change)
+            for j, change in zip(moved, changes, strict=True):
+                residuals -= change
+                others[j].residuals[k].pull_back(change, field)
             base.residuals[k].pull_back(residuals, field)
         slopes = np.concatenate([by_parameter / spacings, by_precision[self.is_unknown]])
         for j, axis in enumerate(coordinates.axes):
             if j >= count:
                 slopes[j] *= math.exp(axis.inner(point[j])[1])
-            below, above = axis.log_density(point[j] + _NUDGE)
-            slopes[j] -= (above - below) / (2 * _NUDGE[1])
+            place, share = divmod(float(point[j]) / _PRIOR_SPACING, 1)
+            below, above = self._prior_slopes(j, place)
+            slopes[j] -= below + share * (above - below)
         return slopes
+
+    @cached_property
+    def _prior_slopes(self) -> Any:
+        return lru_cache(2**14)(partial(_slopes_at_ends, self.coordinates))
 
     @cached_property
     def _node(self) -> Any:
@@ -225,13 +241,13 @@ class Potential:
         terms = self.terms
         return lru_cache(lambda k, dtype: Residuals(terms[k], dtype, self.fourier, True))
 
-    def _new_node(self, corner: tuple[float, ...], dtype: Any) -> Node:
+    def _new_node(self, corner: tuple[float, ...], dtype: Any) -> Corner:
         system = self.system_at(np.array(corner))
         residuals = [
             Residuals(term, dtype, self.fourier, False) if moved else self._fixed(k, dtype)
             for k, (term, moved) in enumerate(zip(system.terms, self.dependence, strict=True))
         ]
-        return Node(residuals, system.log_constant() if self.count else 0.0)
+        return Corner(residuals, system.log_constant() if self.count else 0.0)
 
     def _dependence(self) -> list[list[int]]:
         """Return, for each term, the parameters that change its residuals."""
@@ -243,6 +259,12 @@ class Potential:
             [j for j, other in enumerate(others) if not np.array_equal(other[k], residuals)]
             for k, residuals in enumerate(base)
         ]
+
+
+def _slopes_at_ends(coordinates: Coordinates, axis: int, place: float) -> list[float]:
+    ends = (place + np.arange(2)[:, None]) * _PRIOR_SPACING
+    below, above = coordinates.axes[axis].log_density((ends + _NUDGE).ravel()).reshape(2, 2).T
+    return list((above - below) / (2 * _NUDGE[1]))
 
 
 def _is_circular(operator: StructuredOperator) -> bool:

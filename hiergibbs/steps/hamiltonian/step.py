@@ -8,6 +8,7 @@ from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.model import Model
 from hiergibbs.steps.base import State, Step
 from hiergibbs.steps.hamiltonian.dynamics import Dynamics
+from hiergibbs.steps.hamiltonian.integrator import schedule
 from hiergibbs.steps.hamiltonian.potential import Potential
 from hiergibbs.steps.hamiltonian.start import first_guess, first_point
 from hiergibbs.steps.hamiltonian.tuning import (
@@ -23,6 +24,7 @@ DURATION = 7.0  # of a trajectory, where a mode that the mass matrix suits has a
 MOST_GRADIENTS = 500
 _HELD_MOVES, _SETTLING_MOVES = 4, 8
 _LONGEST_STEP = 0.4
+_PROCESSED_SIZE = 20_000  # with fewer unknowns, trajectories are too short to repay the processing
 _TOP_SPEED = 0.06  # of a log precision early in the warm-up, so that it does not outrun the mass
 _TYPICAL_ERROR = 0.45  # in the energy; about three quarters of the trajectories are then accepted
 # Shares of the warm-up: until the Metropolis test is strict, and until the mass matrix is final.
@@ -118,12 +120,13 @@ class HamiltonianStep(Step):
         dynamics, step = Dynamics.from_state(self.potential, state), float(state["step_size"])
         jittered = step * math.exp(rng.uniform(-self._jitter, 0.15))
         count = min(math.ceil(duration * rng.uniform(0.35, 1.35) / jittered), MOST_GRADIENTS)
+        moves = schedule(count, is_processed=len(state["z"]) >= _PROCESSED_SIZE)
         error, z, point = math.inf, latent_in(state), state["point"]
         before = dynamics.energy(current_system(self.model, state), z, point)
         top_speed = _TOP_SPEED + 1 / math.sqrt(len(z)) if leniency > 1 else math.inf
         try:
             with np.errstate(all="ignore"):
-                z, point, gain = dynamics.trajectory(z, point, jittered, count, rng, top_speed)
+                z, point, gain = dynamics.trajectory(z, point, jittered, moves, rng, top_speed)
                 system = self.potential.system_at(point)
                 error = dynamics.energy(system, z, point) - before + gain
                 error /= leniency + (leniency > 1) * abs(gain) / 20
@@ -139,4 +142,5 @@ class HamiltonianStep(Step):
         if rate:
             excess = np.clip(math.log(abs(error) / self._typical_error + 1e-9), -1.5, 2.0)
             state["step_size"] = np.array(min(step * math.exp(-rate * excess / 1.5), _LONGEST_STEP))
-        return {"acceptance_rate": math.exp(-max(error, 0)), "n_steps": count, "step_size": step}
+        acceptance = math.exp(-max(error, 0))
+        return {"acceptance_rate": acceptance, "n_steps": len(moves), "step_size": step}

@@ -7,7 +7,7 @@ import numpy as np
 from hiergibbs.operators import Identity
 from hiergibbs.steps.base import State
 from hiergibbs.steps.hamiltonian.dynamics import Dynamics, Geometry
-from hiergibbs.steps.hamiltonian.mass import Curvature, Modes, diagonal_in, fit_modes, floored
+from hiergibbs.steps.hamiltonian.mass import Curvature, Eigenmodes, diagonal_in, fit_modes, floored
 from hiergibbs.steps.hamiltonian.positivity import Rectifier
 from hiergibbs.steps.hamiltonian.potential import Potential
 from hiergibbs.steps.sampler import current_system
@@ -98,7 +98,7 @@ def _conditional_sd(terms: list[Curvature], entries: np.ndarray | slice) -> floa
 
 
 def _changes(
-    potential: Potential, modes: Modes, point: Array, terms: list[Curvature], diagonals: Array
+    potential: Potential, modes: Eigenmodes, point: Array, terms: list[Curvature], diagonals: Array
 ) -> Array:
     """Return, for each hyperparameter, the slope of the curvature that z should follow.
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import linalg, special
 
 import hiergibbs as hg
-from hiergibbs.steps.hamiltonian import dynamics, hamiltonian_sampler, positivity
+from hiergibbs.steps.hamiltonian import dynamics, hamiltonian_sampler, positivity, step
 from tests.exact import assert_matches, assert_posterior
 from tests.geweke import assert_joint_distribution
 from tests.test_exact_posterior import problem
@@ -36,6 +36,12 @@ def sample(model, draws):
 )
 def test_a_gaussian_model_matches_quadrature(kind, boundary, either_mass):
     model, exact, frame = problem(kind, boundary)
+    assert_posterior(sample(model, 1800), exact, frame)
+
+
+def test_processed_trajectories_match_quadrature(monkeypatch):
+    monkeypatch.setattr(step, "_PROCESSED_SIZE", 0)
+    model, exact, frame = problem("order 1", "open")
     assert_posterior(sample(model, 1800), exact, frame)
 
 
