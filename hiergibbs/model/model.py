@@ -208,10 +208,22 @@ class Model(Immutable):
         priors = {name: prior.covering(values) for name, prior in self._priors.items()}
         if all(priors[name] is prior for name, prior in self._priors.items()):
             return self
+        wider = self._under(priors)
+        return self if wider._design.size == self._design.size else wider
+
+    def stated_on_x(self) -> Self:
+        """Return the same model with the nonnegative parts as unknowns, and not a root's inputs."""
+        parts = dict(zip(self._priors, self._design.parts, strict=True))
+        changed = {
+            name: prior.replace(needs_precision=True)
+            for name, prior in self._priors.items()
+            if prior.nonnegative and parts[name].penalty.basis is not None
+        }
+        return self._under(self._priors | changed) if changed else self
+
+    def _under(self, priors: dict[str, Prior]) -> Self:
         components = {n: c.replace(prior=priors[f"{n}_prior"]) for n, c in self._components.items()}
         design = assemble(self._data, self._design.weightings, priors["prior"], components, {})
-        if design.size == self._design.size:
-            return self
         return self.replace(_priors=priors, _components=components, _design=design)._reduced_anew()
 
     def with_data(self, y: Any, rescale: bool = False) -> Self:

@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+
+from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.operators import GridDifferences, Kronecker
 from hiergibbs.operators.domain import Domain
 from hiergibbs.operators.grids import Shape, as_shape
 from hiergibbs.operators.inputs import symmetric_matrix
-from hiergibbs.operators.linear_map import LinearMap, Matrix
+from hiergibbs.operators.linear_map import LinearMap, Matrix, dense
 from hiergibbs.operators.metadata import Metadata
 from hiergibbs.priors import roots
 from hiergibbs.priors.base import Penalty, Prior, no_null_space
 from hiergibbs.validation import whole_number
+
+_LEAST_VARIANCE = 1e-14  # of the largest; below it, eigenvalues are rounding errors
 
 
 class GaussianPrior(Prior):
@@ -72,7 +77,15 @@ class GaussianPrior(Prior):
         return f"GaussianPrior(shape={self.shape}, rank={self.rank}, precision={self.precision!r})"
 
     def penalty(self, domain: Domain) -> Penalty:
-        return self._penalty
+        if not self.needs_precision or self._penalty.basis is None:
+            return self._penalty
+        if self.rank < math.prod(domain.shape):
+            raise UnsupportedModelError(
+                f"a covariance of rank {self.rank} confines x to a subspace, where only a small "
+                "model with Gaussian noise and no unknown parameter can be kept nonnegative; add "
+                "a little to its diagonal"
+            )
+        return precision_penalty(self._penalty.basis, len(domain.shape))
 
 
 def covariance_penalty(factor: LinearMap) -> Penalty:
@@ -82,6 +95,20 @@ def covariance_penalty(factor: LinearMap) -> Penalty:
         factor.domain_shape if isinstance(factor, Kronecker) else rank, 0, "free"
     )
     return Penalty(white, no_null_space(rank), rank, basis=factor, is_covariance=True)
+
+
+def precision_penalty(factor: LinearMap, axes: int) -> Penalty:
+    """Return the same prior as a penalty on x itself, with D = (F Fᵀ)^-½ along each axis."""
+    size, lines, trace, log_determinant = factor.shape[0], [], 1.0, 0.0
+    for line in map(dense, factor.factors if isinstance(factor, Kronecker) else [factor]):
+        variances, vectors = np.linalg.eigh(line @ line.T)
+        variances = np.maximum(variances, _LEAST_VARIANCE * variances[-1])
+        # Unlike a triangle with pivots, the symmetric root changes smoothly with a length.
+        lines.append(vectors * variances**-0.5 @ vectors.T)
+        trace *= (1 / variances).sum()
+        log_determinant -= size * np.log(variances).mean()
+    root = Kronecker(*lines) if len(lines) == axes else reduce(np.kron, lines)
+    return Penalty(root, no_null_space(size), trace, partial(float, log_determinant))
 
 
 def root_penalty(root: Matrix, null_space: Matrix) -> Penalty:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -21,7 +22,7 @@ from hiergibbs.operators.parameter import Parameter, PositiveParameter, as_param
 from hiergibbs.operators.stationary import SpectralRoot
 from hiergibbs.priors import matern_kernel
 from hiergibbs.priors.base import Penalty, Prior, no_null_space
-from hiergibbs.priors.gaussian import covariance_penalty
+from hiergibbs.priors.gaussian import covariance_penalty, precision_penalty
 from hiergibbs.validation import Array, one_of, positive_number, real_array
 
 # Grids up to this size are treated densely: once for a fixed length, at each draw for an unknown.
@@ -30,6 +31,7 @@ _DENSE_FIXED, _DENSE_UNKNOWN = 2500, 400
 _WRAP_AROUND = 0.005
 _HEADROOM = 1.3  # so that the next pilot run does not ask for more again
 _WIDEST_MARGIN = 4  # in frames
+_SAFE_MARGIN = 64  # points
 # A squared exponential's spectrum underflows; this far below its peak it is lost to rounding.
 _SPECTRUM_FLOOR = 1e-18
 
@@ -163,21 +165,27 @@ class Matern(Prior):
         )
 
     def penalty(self, domain: Domain) -> Penalty:
+        stated = covariance_penalty
+        if self.needs_precision:
+            stated = partial(precision_penalty, axes=len(domain.shape))
         if not self.is_grid:
-            return covariance_penalty(_pivoted_root(self.covariance()))
+            return stated(_pivoted_root(self.covariance()))
         blur, shape = domain.convolution, domain.shape
         boundary = self.boundary or (blur.boundary if blur else "free")
         if boundary in ("periodic", "reflect"):
             return self._spectral_penalty(shape, boundary, blur)
         if self._is_large and blur is not None and domain.is_open and self._fits_margin(blur):
             return self._spectral_penalty(shape, "periodic", blur)
+        is_wide = self.needs_precision and math.prod(shape) > _DENSE_UNKNOWN
+        if is_wide and self.replace(boundary=None, _is_large=True).margin():
+            return self._window_penalty(shape)
         if self._is_separable(shape):
             axes = zip(shape, self.spacing[:, None], strict=True)
             lines = (self._correlations((n,), step, self._value) for n, step in axes)
-            return covariance_penalty(Kronecker(*map(_pivoted_root, lines)))
+            return stated(Kronecker(*map(_pivoted_root, lines)))
         if math.prod(shape) <= DENSE_LIMIT:
             correlations = self._correlations(shape, self.spacing, self._value)
-            return covariance_penalty(_pivoted_root(correlations))
+            return stated(_pivoted_root(correlations))
         return self._window_penalty(shape)
 
     def _fits_margin(self, blur: Convolution) -> bool:
@@ -231,16 +239,20 @@ class Matern(Prior):
         return max(float(gain), 1e-16)
 
     def _window_penalty(self, shape: Shape) -> Penalty:
-        """x is a window on filtered white noise, which any operator can then take."""
-        margin = self.replace(boundary=None).margin()
+        """x is a window on a periodic field, which any operator can then take."""
+        margin = self.replace(boundary=None, _is_large=True).margin()
         if margin is None:
             raise UnsupportedModelError(f"a Matérn field of shape {shape} is too large")
+        if self.needs_precision and self.parameters:  # no pilot run will widen it
+            margin = tuple(max(m, min(n, _SAFE_MARGIN)) for n, m in zip(shape, margin, strict=True))
         torus = tuple(
             fft.next_fast_len(n + m, real=True) for n, m in zip(shape, margin, strict=True)
         )
-        root = SpectralRoot(self._spectrum(torus, "periodic"), torus, "periodic")
         inside = np.ravel_multi_index(np.ix_(*map(np.arange, shape)), torus).ravel()
-        window = sparse.eye_array(root.shape[0], format="csr")[inside]
+        window = sparse.eye_array(math.prod(torus), format="csr")[inside]
+        if self.needs_precision:
+            return replace(self._spectral_penalty(torus, "periodic", None), basis=window)
+        root = SpectralRoot(self._spectrum(torus, "periodic"), torus, "periodic")
         return covariance_penalty(Product(window, root))
 
 

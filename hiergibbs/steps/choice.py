@@ -48,7 +48,7 @@ def build_sampler(
     if method == "hamiltonian" or (method == solver == "auto" and _prefers_hamiltonian(model)):
         from hiergibbs.steps.hamiltonian import hamiltonian_sampler
 
-        return hamiltonian_sampler(model)
+        return hamiltonian_sampler(model.stated_on_x())
     if has_windows(system):
         from hiergibbs.steps.gibbs import line_sampler
 
@@ -63,8 +63,8 @@ def build_sampler(
         if (seconds := estimated_cost(model)) > _SLOWEST_DENSE_SWEEP:
             raise UnsupportedModelError(
                 f"nonnegative=True inverts a dense matrix in every sweep, which would take about "
-                f"{seconds:.2g} s for {system.size} unknowns. Leave `method` and `solver` to their "
-                "defaults, with a prior that is not stated by its covariance"
+                f"{seconds:.2g} s for {system.size} unknowns; leave `method` and `solver` to their "
+                "defaults"
             )
     if model.parameters or (system.is_gaussian and not system.has_one_ratio):
         from hiergibbs.steps.marginal import marginal_sampler
@@ -82,7 +82,10 @@ def _prefers_hamiltonian(model: Model) -> bool:
 
     # On a line, a trajectory moves Wishart windows about as far as one sweep does.
     sweeps = 1 if has_windows(model.system) else _SWEEPS_PER_EFFECTIVE_DRAW
-    return hamiltonian.estimated_cost(model) < sweeps * gibbs.estimated_cost(model)
+    seconds = gibbs.estimated_cost(model)
+    if model.system.nonnegative is not None and seconds > _SLOWEST_DENSE_SWEEP:
+        return True
+    return hamiltonian.estimated_cost(model) < sweeps * seconds
 
 
 def sampler_on(solver: Solver, method: str) -> Sampler:

@@ -5,8 +5,10 @@ from scipy import linalg, special, stats
 from scipy.sparse.linalg import cg
 
 import hiergibbs as hg
+from hiergibbs.marginal.density import fit_at
 from hiergibbs.operators.linear_map import dense
 from hiergibbs.priors import matern_kernel
+from hiergibbs.solvers.dense import DenseSolver
 from hiergibbs.steps.choice import build_sampler
 from tests.model.quadrature import data_term, gamma_nodes, legendre_nodes, prior_term, quadrature
 
@@ -159,15 +161,51 @@ def test_the_margin_grows_until_it_covers_the_posterior_length():
     assert after < 0.005 < before
 
 
-def test_a_nonnegative_field_is_the_truncated_gaussian():
+@pytest.mark.parametrize(("method", "draws"), [("auto", 2000), ("hamiltonian", 400)])
+def test_a_nonnegative_field_is_the_truncated_gaussian(method, draws):
     prior = hg.Matern(np.array([0.0, 0.5, 2.0, 2.2]), length=1.0, precision=1.0)
     y, noise = np.array([0.8, -0.3, 0.1, -0.5]), hg.GaussianNoise(precision=4.0)
     covariance = np.linalg.inv(np.linalg.inv(prior.covariance()) + 4 * np.eye(4))
     free = np.random.default_rng(0).multivariate_normal(covariance @ (4 * y), covariance, 400_000)
     exact = free[(free >= 0).all(axis=1)]
     model = hg.Model(None, y, prior, noise, nonnegative=True)
-    x = hg.sample(model, draws=2000, chains=2, seed=0)["posterior"]["x"].values.reshape(-1, 4)
+    x = hg.sample(model, draws, chains=2, seed=0, method=method)["posterior"]["x"].values
+    x = x.reshape(-1, 4)
     batches = x.reshape(40, -1, 4).mean(axis=1)
     error = np.sqrt(batches.var(axis=0, ddof=1) / 40 + exact.var(axis=0) / len(exact))
     assert x.min() >= 0
     assert (np.abs(x.mean(axis=0) - exact.mean(axis=0)) < 4.5 * error).all()
+
+
+LINE = linalg.toeplitz(0.7 ** np.arange(5))
+
+
+@pytest.mark.parametrize(
+    ("prior", "values", "tolerance"),
+    [
+        (hg.Matern((5, 4)), {"length": 2.0}, 1e-8),
+        (hg.Matern((5, 4), np.inf, 1.0), {}, 1e-8),
+        (hg.Matern(450, 0.5), {"length": 3.0}, 1e-3),  # a window on a periodic field
+        (hg.GaussianPrior(covariance=hg.Kronecker(LINE, LINE[1:, 1:])), {}, 1e-8),
+        (hg.GaussianPrior(covariance=np.kron(LINE, LINE), shape=(5, 5)), {}, 1e-8),
+    ],
+)
+def test_a_covariance_restated_on_x_keeps_its_posterior_and_evidence(prior, values, tolerance):
+    y = np.random.default_rng(0).standard_normal(prior.shape)
+    model, found = hg.Model(None, y, prior, nonnegative=True), []
+    for system in (model.system_at(values), model.stated_on_x().system_at(values)):
+        fit, conditional = fit_at(DenseSolver(system), np.log([2.0, 3.0]))
+        evidence = fit.log_likelihood() + system.log_constant()
+        found.append(np.r_[evidence, system.readout(conditional.mean())])
+    assert_allclose(*found, atol=tolerance)
+    assert set(dense(system.nonnegative).ravel()) == {0, 1}
+
+
+def test_a_large_nonnegative_field_is_recovered():
+    rng = np.random.default_rng(0)
+    truth = np.abs(np.sin(np.arange(60) / 5) * np.cos(np.arange(60) / 7)[:, None])
+    y = rng.normal(truth, 0.2)
+    model = hg.Model(None, y, hg.Matern(y.shape, length=6), nonnegative=True)
+    result = hg.sample(model, 20, chains=1, seed=0)
+    assert result["posterior"]["x"].min() >= 0
+    assert np.std(result["estimate"]["x_mean"].values - truth) < 0.1

@@ -101,6 +101,8 @@ def test_nonnegative_models_that_cannot_be_sampled_are_refused():
     opposed = hg.GaussianPrior(covariance=[[1.0, -1.0], [-1.0, 1.0]])
     with pytest.raises(hg.UnsupportedModelError, match="no room"):
         hg.sample(hg.Model(None, y[:2], opposed, nonnegative=True))
+    with pytest.raises(hg.UnsupportedModelError, match="rank 1"):
+        hg.sample(hg.Model(None, y[:2], opposed, nonnegative=True), method="hamiltonian")
 
 
 def test_a_flat_signal_keeps_its_level_under_the_horseshoe():
