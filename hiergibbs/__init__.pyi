@@ -35,6 +35,7 @@ from .hyperpriors import Mixture as Mixture
 from .model import Component as Component
 from .model import Data as Data
 from .model import Model as Model
+from .model.sources.component import PointSources as PointSources
 from .noise import GaussianNoise as GaussianNoise
 from .noise.poisson import PoissonNoise as PoissonNoise
 from .noise.student import StudentNoise as StudentNoise
@@ -52,6 +53,7 @@ from .priors.laplace import Laplace as Laplace
 from .priors.smooth import Smooth as Smooth
 from .priors.student import Student as Student
 from .results.container import traces as traces
+from .results.sources import source_table as source_table
 from .sampling import sample as sample
 
 __version__: str

@@ -11,9 +11,11 @@ from hiergibbs.errors import ConditioningError
 from hiergibbs.marginal.quadrature import Pool
 from hiergibbs.model import Model
 from hiergibbs.model.labels import from_container, numbered
+from hiergibbs.model.sources.locating import lack_positions
 from hiergibbs.noise import GaussianNoise
 from hiergibbs.operators.metadata import Metadata
 from hiergibbs.results.layout import Layout, Stack
+from hiergibbs.results.sources import source_counts
 from hiergibbs.sampling import RunOptions, run_sampler
 from hiergibbs.solvers.base import Solver
 from hiergibbs.steps.base import Sampler
@@ -45,6 +47,9 @@ def sample_many(
     **options
         As in `sample`; functions in `derived` see one data set at a time.
     """
+
+    if lack_positions(components):
+        raise ValueError("the data sets share their PointSources, so give them positions")
 
     def build(y: Any, noise: Any, choice: None, position: int) -> Model:
         return Model(A, y, prior, noise, coords, components=components, nonnegative=nonnegative)
@@ -107,6 +112,7 @@ def sample_stack(
                 else:
                     model = build(y, noises[position], choice, position)
                     model = model if is_old else model.with_margins()
+                is_plain = is_plain and not source_counts(model)  # they are fitted to their own y
                 pool = pools.setdefault(gaps, {}) if is_plain else None
                 members[position] = model, _sampler(model, like and like[1], pool, options)
                 if is_plain:

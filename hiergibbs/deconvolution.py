@@ -11,6 +11,7 @@ from hiergibbs.batches import sample_stack
 from hiergibbs.errors import ConditioningError, UnsupportedModelError
 from hiergibbs.fit.choice import Choice, choose_noise
 from hiergibbs.model import Data, Model
+from hiergibbs.model.sources.locating import are_point_sources, located
 from hiergibbs.operators import Convolution
 from hiergibbs.operators.metadata import Metadata
 from hiergibbs.operators.psf_checks import channel_psfs, usable_psf
@@ -57,7 +58,8 @@ def deconvolve(
         `GaussianNoise()` is white noise of one level. Error bars have the shape of one channel,
         or of `data`.
     coords, components, nonnegative, spacing
-        As in `Model`, for one channel.
+        As in `Model`, for one channel. Under `Adaptive`, clear stars or beads become the
+        `PointSources` "stars" unless `components` are given, and `result.attrs["sources"]` says so.
     center
         As in `Convolution`.
     **sample_options
@@ -71,6 +73,10 @@ def deconvolve(
 
     options = RunOptions(**sample_options)
     is_adaptive = isinstance(prior or _default_prior((2,), None, options), Adaptive)
+    placed, name = (
+        components,
+        options.default_sources if is_adaptive and components is None else None,
+    )
 
     def blurred(y: Any, noise: Any, position: int) -> Data:
         shape = _shape_of(y)
@@ -83,27 +89,34 @@ def deconvolve(
         given: Any = blurred(y, noise, position)
         own = prior or _default_prior(given.A.frame_shape, psf, options)
         given = choice.applied_to(given) if choice else given
-        others = {"components": components, "nonnegative": nonnegative, "spacing": spacing}
+        others = {"components": placed, "nonnegative": nonnegative, "spacing": spacing}
         model = Model(given, None, own, None, coords, **others)
         return model.replace(choice=choice)
 
     def choose(
-        bounds_noise: bool, slices: Sequence[Any], noises: Sequence[Any]
+        bounds_noise: bool | None, slices: Sequence[Any], noises: Sequence[Any]
     ) -> list[Choice | None]:
+        """Choose the noise, unless `bounds_noise` is None, and find any point sources."""
+        nonlocal placed
         sets = {}
         for position, given in enumerate(zip(slices, noises, strict=True)):
             with suppress(ValueError):  # `build` reports it
                 sets[position] = blurred(*given, position)
-        # Counts imply x ≥ 0, which would cut another prior off at zero.
-        choices = choose_noise(list(sets.values()), is_adaptive and not components, bounds_noise)
-        chosen = dict(zip(sets, choices, strict=True))
+        chosen = {}
+        if bounds_noise is not None:
+            # Counts imply x ≥ 0, which would cut another prior off at zero.
+            allows_counts = is_adaptive and are_point_sources(components)
+            choices = choose_noise(list(sets.values()), allows_counts, bounds_noise)
+            chosen = dict(zip(sets, choices, strict=True))
+        channels = [chosen[k].applied_to(own) if chosen else own for k, own in sets.items()]
+        placed = located(components, channels, name)
         return [chosen.get(position) for position in range(len(slices))]
 
     def run(chooser: Any) -> Any:
         if channel_axis is not None:
             stack = data, noise, "channel", channel_axis
             return sample_stack(build, *stack, options, chooser, shares_operator=not psfs)
-        choice = chooser([data], [noise])[0] if chooser else None
+        choice = chooser([data], [noise])[0]
         return sample(build(data, noise, choice), **sample_options)
 
     axes, psfs = len(_shape_of(data)), None
@@ -126,7 +139,7 @@ def deconvolve(
                 with suppress(ConditioningError):
                     return run(partial(choose, False))
             return run(partial(choose, True))
-    return run(None)
+    return run(partial(choose, None))
 
 
 def _default_prior(shape: tuple[int, ...], psf: Any, options: RunOptions) -> Prior | None:

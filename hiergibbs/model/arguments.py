@@ -44,5 +44,5 @@ def checked_components(
         isinstance(component, Component) for component in components.values()
     ):
         raise ValueError(f"components must map names to Component objects; got {components!r}")
-    targets = {"x": {"x": x}, "y": {name: d.metadata for name, d in data.items()}}
-    return {checked_name(n): c.for_model(n, targets[c.adds_to]) for n, c in components.items()}
+    found = {checked_name(name): c.for_model(name, data, x) for name, c in components.items()}
+    return {name: component for name, component in found.items() if component}

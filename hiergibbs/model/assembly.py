@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from hiergibbs.model.component import Component
 from hiergibbs.model.data import Data
@@ -39,7 +41,10 @@ def assemble(
             own = [None if A is None else compose(A, addend) for A in parts[0].operators]
         else:
             own = [_operator_to(B[k], d.y.shape, name) if k in B else None for k, d in data.items()]
-        parts.append(build_part(at(component.prior, values), own))
+        if component.rendering is not None:
+            addends[len(parts)] = _from_frame(component.rendering, parts[0])
+        part = build_part(at(component.prior, values), own)
+        parts.append(replace(part, origin=component.origin, labels=component.labels))
     return Design(parts, weightings, addends)
 
 
@@ -55,6 +60,14 @@ def _operator_to(B: Any, shape: Shape, name: str) -> LinearMap:
     if B.shape[0] != size:
         raise ValueError(f"B of {name} must have {size} rows; got shape {B.shape}")
     return B
+
+
+def _from_frame(B: sparse.csr_array, part: Part) -> LinearMap:
+    """Give a matrix with a row for each point of the frame one for each point of the domain."""
+    if part.kept is None:
+        return B
+    entries, shape = B.tocoo(), (math.prod(part.domain.shape), B.shape[1])
+    return sparse.csr_array((entries.data, (part.kept[entries.row], entries.col)), shape)
 
 
 def _operator_to_x(B: Any, part: Part, name: str) -> LinearMap:

@@ -5,11 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from hiergibbs.model.data import Data
+from hiergibbs.model.labels import Labels
 from hiergibbs.operators.immutable import Immutable
 from hiergibbs.operators.metadata import Metadata
 from hiergibbs.operators.parametric import as_forward_operator
 from hiergibbs.priors import Flat, Prior
-from hiergibbs.validation import one_of, real_array
+from hiergibbs.validation import Array, one_of, real_array
 
 
 class Component(Immutable):
@@ -26,6 +28,11 @@ class Component(Immutable):
         With "x", B u is an unknown part of the prior mean, and the reported x includes it.
     """
 
+    # Of point sources: the u about which B is linear, the map from u to x, and the labels of u.
+    origin: Array | None = None
+    rendering: Any = None
+    labels: Labels | None = None
+
     def __init__(self, B: Any, prior: Prior | None = None, *, adds_to: str = "y") -> None:
         if not isinstance(prior, Prior | None):
             raise ValueError(f"prior must be a prior such as GMRF(shape) or Flat(); got {prior!r}")
@@ -38,8 +45,9 @@ class Component(Immutable):
             {k: Metadata.of(v) for k, v in B.items()} if isinstance(B, Mapping) else Metadata.of(B)
         )
 
-    def for_model(self, name: str, targets: Mapping[str, Metadata]) -> Self:
-        """Return the component with a B for each of the named arrays that it adds to, aligned."""
+    def for_model(self, name: str, data: Mapping[str, Data], x: Metadata) -> Self | None:
+        """Return the component with a B for each array that it adds to; None if it is empty."""
+        targets = {"x": x} if self.adds_to == "x" else {k: d.metadata for k, d in data.items()}
         B, given = self.B, self._given
         if not isinstance(given, dict):
             B, given = dict.fromkeys(targets, B), dict.fromkeys(targets, given)

@@ -120,9 +120,8 @@ class Design:
         """Return one data set less the image of the prior means, whitened, and 0 where missing."""
         weighting, centred = self.weightings[index], y.ravel()
         for part in self.parts:
-            operator = part.operators[index]
-            if part.mean is not None and operator is not None:
-                centred = centred - operator @ part.mean
+            if part.mean is not None:
+                centred = centred - part.image(index, part.mean)
         if weighting.count < len(centred):
             centred = np.where(weighting.weights > 0, centred, 0.0)
         return centred if weighting.whitener is None else weighting.whitener @ centred
@@ -139,7 +138,8 @@ class Design:
             for index, part in enumerate(self.parts)
             if part.prior.nonnegative and (index or not part.prior.has_link)
         ]
-        if self._addends and self.parts[0].prior.nonnegative:
+        has_unknown_mean = any(self.parts[index].origin is None for index in self._addends)
+        if has_unknown_mean and self.parts[0].prior.nonnegative:
             raise UnsupportedModelError(
                 "nonnegative x cannot have an unknown prior mean: the prior's mass on x ≥ 0 would "
                 "depend on it and has no closed form"
@@ -195,12 +195,11 @@ class Design:
 
     def signal(self, index: int, fields: Sequence[Array]) -> Array:
         """Return A x + Σ B u of one data set, for rows of each part on its domain."""
-        images = [
-            (operator @ fields[k].T).T
-            for k, part in enumerate(self.parts)
-            if (operator := part.operators[index]) is not None and k not in self._addends
-        ]
-        return sum(images[1:], images[0])
+        x = fields[0]
+        for k, addend in self._addends.items():
+            x = x - (addend @ fields[k].T).T
+        pairs = zip(self.parts, [x, *fields[1:]], strict=True)
+        return np.asarray(sum(part.image(index, field) for part, field in pairs))
 
     @cached_property
     def _data_constant(self) -> float:

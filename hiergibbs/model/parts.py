@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hiergibbs.errors import UnsupportedModelError
+from hiergibbs.model.labels import Labels
 from hiergibbs.operators import Identity, SideBySide
 from hiergibbs.operators.composition import compose
 from hiergibbs.operators.domain import (
@@ -37,11 +38,19 @@ class Part:
     basis: LinearMap | None
     mean: Array | None
     kept: np.ndarray | None
+    origin: Array | None = None  # where the operators act on x - origin
+    labels: Labels | None = None
 
     @property
     def size(self) -> int:
         """The length of z."""
         return int(self.penalty.null_space.shape[0])
+
+    def image(self, index: int, values: Array) -> Array | float:
+        """Return what x, or each row of it, adds to one data set."""
+        if (operator := self.operators[index]) is None:
+            return 0.0
+        return (operator @ (values if self.origin is None else values - self.origin).T).T
 
 
 def build_part(prior: Prior, operators: Operators) -> Part:

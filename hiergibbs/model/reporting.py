@@ -40,7 +40,7 @@ def label(
             for key, operator in zip(data, part.operators, strict=True)
             if keeps_grid(operator) and data[key].y.shape == shape
         ]
-        own = next(filter(None, map(of_data.get, alike)), None)
+        own = next(filter(None, map(of_data.get, alike)), part.labels)
         if name == "x" and coords is not None:
             own = from_coords(coords, shape)
         of_data |= {key: of_data[key] or own for key in alike}

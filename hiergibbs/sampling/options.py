@@ -71,6 +71,13 @@ class RunOptions:
         stored = None if self.folder is None else stored_run(self.folder)
         return stored is not None and "margin" not in stored
 
+    @property
+    def default_sources(self) -> str | None:
+        """The name for point sources that were not asked for; None if a store began without."""
+        name = "found_stars" if "stars" in (self.derived or ()) else "stars"
+        stored = None if self.folder is None else stored_run(self.folder)
+        return name if stored is None or f"components.{name}" in str(stored["model"]) else None
+
     def check_against(self, layout: Layout) -> None:
         """Refuse what does not suit the size or the names of these models."""
         check_derived({} if self.derived is None else self.derived, layout)

@@ -27,6 +27,7 @@ from hiergibbs.results.folder import only_writer, stored_run
 from hiergibbs.results.groups import result_groups
 from hiergibbs.results.layout import Layout
 from hiergibbs.results.recording import Recording
+from hiergibbs.results.sources import sources_found
 from hiergibbs.results.summary import estimate_notes
 from hiergibbs.sampling import stopping
 from hiergibbs.sampling.blocks import block_size, draws_independently
@@ -147,7 +148,7 @@ def run_sampler(prepare: Callable[[], tuple[Sampler, Layout]], options: RunOptio
             notes = estimate_notes(groups["estimate"], layout)
             attrs |= {"outcome": outcome, "notes": "\n".join([*notes, *complaint])}
             fit, attrs["fit"] = fit_group(chains.recording, layout, groups["observed_data"])
-            attrs |= noise_found(layout)
+            attrs |= noise_found(layout) | sources_found(layout)
             groups |= {} if fit is None else {"fit": fit}
             for name in groups.keys() & {"posterior", "estimate"}:
                 groups[name].attrs.update(attrs)

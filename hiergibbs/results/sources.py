@@ -1,0 +1,63 @@
+"""The point sources of a result, as a table."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hiergibbs.model import Model
+from hiergibbs.results.container import groups_of
+from hiergibbs.results.layout import Layout
+from hiergibbs.validation import one_of
+
+_ENDS = {"_mean": "", "_sd": "_sd", "_lower": "_lower", "_upper": "_upper"}
+
+
+def source_table(result: Any, name: str | None = None) -> pd.DataFrame:
+    """Return the fluxes and positions of a result's `PointSources`, a row for each.
+
+    Parameters
+    ----------
+    result
+        What `deconvolve`, `sample` or `estimate` returned, or a store opened by xarray.
+    name
+        That of the component; by default the first.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `flux` in the units of x, and the array indices `plane`, `row` and `column` (on a line,
+        `position`), each with its `_sd` and the `_lower` and `_upper` ends of its 95% interval.
+        It is empty where no source was found.
+
+    Examples
+    --------
+    >>> source_table(result).to_csv("stars.csv")  # doctest: +SKIP
+    """
+    estimate = result if isinstance(result, xr.Dataset) else groups_of(result)["estimate"]
+    names = [n[:-7] for n in map(str, estimate.dims) if n.endswith("_source")]
+    names = [n for n in names if f"{n}_quantity" in estimate.dims]
+    if not names:
+        columns = ["flux" + end for end in _ENDS.values()]
+        return pd.DataFrame(np.zeros((0, len(columns))), pd.RangeIndex(0, name="source"), columns)
+    name = one_of(name or names[0], "name", names)
+    table = {}
+    for quantity in estimate[f"{name}_quantity"].values:
+        for part, end in _ENDS.items():
+            values = estimate[name + part].sel({f"{name}_quantity": quantity}, drop=True)
+            values = values.rename({f"{name}_source": "source"}).transpose(..., "source")
+            table[quantity + end] = values.to_series()
+    return pd.DataFrame(table)
+
+
+def source_counts(model: Model) -> dict[str, int]:
+    """Return the number of point sources in each component that has any."""
+    return {n: part.shape[0] for n, part in model.parts.items() if f"{n}_quantity" in part.dims}
+
+
+def sources_found(layout: Layout) -> dict[str, str]:
+    """Return the attribute that says how many point sources the model has, if it has any."""
+    counts = source_counts(layout.models[0]).items()
+    texts = [f"{count} point source{'s' * (count > 1)}, as {name!r}" for name, count in counts]
+    return {"sources": "; ".join(texts)} if texts else {}
