@@ -42,6 +42,7 @@ from .noise.student import StudentNoise as StudentNoise
 from .operators import Convolution as Convolution
 from .operators import Kronecker as Kronecker
 from .operators import Parametric as Parametric
+from .operators import Radon as Radon
 from .plots import plot as plot
 from .priors import GMRF as GMRF
 from .priors import Flat as Flat

@@ -147,6 +147,11 @@ class Model(Immutable):
             for name, prior in getattr(factor, "parameters", {}).items()
         }
 
+    def guesses(self) -> dict[str, float]:
+        """Return rough values of the parameters that an operator can read off its data."""
+        found = (d.A.guess(d.y) for d in self._data.values() if hasattr(d.A, "guess"))
+        return {name: value for guess in found for name, value in guess.items()}
+
     def _operators(self) -> list[Any]:
         return [*(d.A for d in self._data.values()), *(c.B for c in self._components.values())]
 

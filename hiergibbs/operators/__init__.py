@@ -5,6 +5,7 @@ from hiergibbs.operators.convolution import Convolution
 from hiergibbs.operators.differences import GridDifferences, GridPenalty
 from hiergibbs.operators.kronecker import Kronecker
 from hiergibbs.operators.parametric import Parametric
+from hiergibbs.operators.radon import Radon
 
 __all__ = [
     "Convolution",
@@ -13,5 +14,6 @@ __all__ = [
     "Identity",
     "Kronecker",
     "Parametric",
+    "Radon",
     "SideBySide",
 ]

@@ -65,7 +65,9 @@ class StructuredOperator(Immutable, LinearOperator, ABC):
         return gram_diagonal(self.explicit(), weights)
 
     def gram_trace(self, weights: Array) -> float:
-        """Return the trace of Bᵀ diag(w) B."""
+        """Return the trace of Bᵀ diag(w) B; without entries, an estimate."""
+        if self.stored_entries() is None:
+            return probed_trace(self, weights)
         return float(self.gram_diagonal(weights).sum())
 
     def parts(self, offset: int = 0) -> list[tuple[int, "StructuredOperator"]]:
@@ -91,6 +93,10 @@ class StructuredOperator(Immutable, LinearOperator, ABC):
     def axis_factors(self) -> list[Matrix] | None:
         """Return the matrices of which this is the Kronecker product, or None if there are none."""
         return None
+
+    def guess(self, y: Array) -> dict[str, float]:
+        """Return rough values of its unknown parameters, where data (NaN if missing) show them."""
+        return {}
 
     def product_seconds(self) -> float:
         """Estimate one product with a vector; without entries, as a few FFTs."""
@@ -213,10 +219,8 @@ def gram_diagonal(matrix: LinearMap, weights: Array) -> Array:
 def gram_trace(matrix: LinearMap, weights: Array) -> float:
     """Return the trace of Bᵀ diag(w) B; for a large opaque operator, a repeatable estimate."""
     weights = np.broadcast_to(weights, matrix.shape[:1])
-    if stored_entries(matrix) is None:
-        return probed_trace(matrix, weights)
-    if isinstance(matrix, StructuredOperator):
-        return matrix.gram_trace(weights)
+    if isinstance(matrix, LinearOperator):
+        return structured(matrix).gram_trace(weights)
     return float(gram_diagonal(matrix, weights).sum())
 
 

@@ -155,6 +155,11 @@ class Potential:
         self.ranks = np.array([term.rank for term in self.terms])
         self.is_unknown = np.array([term.name in model.system.hyperpriors for term in self.terms])
         self.dependence = self._dependence()
+        # Parameters that share no term have lattices of their own, with far fewer nodes.
+        self.middle, self.coupled = self.point_at(0.5)[: self.count], np.eye(self.count, dtype=bool)
+        for moved in self.dependence:
+            joined = self.coupled[moved].any(axis=0)
+            self.coupled |= np.outer(joined, joined)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -164,7 +169,7 @@ class Potential:
         if (system := with_noise(self.model.system, state)) is self.model.system:
             return self
         other = object.__new__(Potential)
-        vars(other).update(vars(self), terms=system.terms)
+        vars(other).update(vars(self), terms=system.terms, _fixed=self._fixed)
         vars(other).update(_node=self._node, _prior_slopes=self._prior_slopes)
         return other
 
@@ -199,13 +204,16 @@ class Potential:
         """Add each term's gradient to its field, and return the gradient in the point."""
         dtype, count, coordinates = fields[0].values.dtype.type, self.count, self.coordinates
         cell, shares = np.divmod(point[:count] / spacings, 1)
-        corners = (cell + np.eye(count + 1, count, -1)) * spacings
-        base, *others = [self._node(tuple(corner), dtype) for corner in corners]
-        by_parameter = np.array([base.log_constant - other.log_constant for other in others])
+        corners = np.where(self.coupled, cell * spacings, self.middle)
+        bases = [self._node(tuple(corner), dtype) for corner in corners]
+        others = [self._node(tuple(corner), dtype) for corner in corners + np.diag(spacings)]
+        pairs = zip(bases, others, strict=True)
+        by_parameter = np.array([base.log_constant - other.log_constant for base, other in pairs])
         precisions, by_precision = self.precisions(point), -self.ranks / 2
         for k, (term, field) in enumerate(zip(self.terms, fields, strict=True)):
             moved = self.dependence[k]
-            residuals = base.residuals[k](field)
+            base = bases[moved[0]].residuals[k] if moved else self._fixed(k, dtype)
+            residuals = base(field)
             changes = [others[j].residuals[k](field) for j in moved]
             for change in changes:
                 change -= residuals
@@ -218,7 +226,7 @@ class Potential:
             for j, change in zip(moved, changes, strict=True):
                 residuals -= change
                 others[j].residuals[k].pull_back(change, field)
-            base.residuals[k].pull_back(residuals, field)
+            base.pull_back(residuals, field)
         slopes = np.concatenate([by_parameter / spacings, by_precision[self.is_unknown]])
         for j, axis in enumerate(coordinates.axes):
             if j >= count:

@@ -32,6 +32,11 @@ def first_point(potential: Potential, rng: np.random.Generator) -> Array:
     """
     point = potential.point_at(rng.uniform(0.4, 0.6))
     data = potential.terms[0]
+    for name, value in potential.model.guesses().items():
+        j = list(potential.model.parameters).index(name)
+        axis = potential.coordinates.axes[j]
+        ends = axis.parameter.value(axis.parameter.quantiles(_LEVELS[[0, -1]]))
+        point[j] = axis.free(axis.parameter.position(np.clip(value, *ends)))
     if not potential.dependence[0] or (grid := _completed(data)) is None:
         return point
 
@@ -69,7 +74,8 @@ def _completed(data: Term) -> Array | None:
     The broad shape of what no datum sees moves slowly, so it should be plausible from the start.
     """
     data, blur = replace(data, target=data.target - data.factor.spikes), _blur_of(data)
-    symbol = blur.periodic_symbol(blur.input_grid) if blur.input_grid else None
+    is_blur = blur.is_stationary or blur.is_identity
+    symbol = blur.periodic_symbol(blur.input_grid) if is_blur and blur.input_grid else None
     if symbol is None or blur.input_grid is None or symbol.flat[0] < symbol.max() / 4:
         return None
     frame = blur.frame or tuple(slice(0, n) for n in blur.input_grid)
