@@ -205,12 +205,12 @@ def _symbol(shape: Shape, angles: tuple[float, ...], pixel_size: float, periods:
     That is the transform of the response to a point, tapered by the share of pairs of pixels that
     lie so far apart (Chan 1988).
     """
-    detector = 4 * math.ceil(pixel_size) + 1
-    wide = Radon([2 * n - 1 for n in shape], angles, detector, pixel_size=pixel_size)
-    point = np.zeros(wide.shape[1])
-    point[len(point) // 2] = 1
-    lags = [np.arange(1 - n, n) for n in shape]
-    response = wide._rmatvec(wide._matvec(point)).reshape(wide.domain_shape)
+    lags, reach = [np.arange(1 - n, n) for n in shape], 2 * math.ceil(pixel_size) + 1
+    point = np.outer(*(lag == 0 for lag in lags))
+    response = np.zeros(point.shape)
+    for offset in np.arange(4) / 4:  # of the point's shadow from a detector pixel
+        wide = Radon(point.shape, angles, 2 * reach + 1, reach + offset, pixel_size=pixel_size)
+        response += wide._rmatvec(wide._matvec(point)).reshape(point.shape) / 4
     response *= np.outer(*(1 - np.abs(lag) / n for lag, n in zip(lags, shape, strict=True)))
     wrapped = np.zeros(periods)
     np.add.at(wrapped, np.ix_(*(lag % n for lag, n in zip(lags, periods, strict=True))), response)
