@@ -217,3 +217,13 @@ def test_points_beside_a_few_data_on_a_long_smooth_line():
     model = hg.Model(A, rng.standard_normal(200), hg.GMRF(10_000, 2, precision=1e6), noise)
     dense, factored = (hg.estimate(model, solver=name)["x_sd"] for name in ("spectral", "cholesky"))
     np.testing.assert_allclose(dense, factored, rtol=0.01)
+
+
+@pytest.mark.parametrize("score", [5.25, 5.75, 6.0])
+def test_a_far_mode_of_little_mass_counts_in_the_variance(score):
+    """The last datum is an unlikely error, or else x is thousands of times larger."""
+    A, y = np.diag([1, 1, 1, 1e-5]), np.array([1, 1, 1, score / 100])
+    model = hg.Model(A, y, hg.GMRF(4, 0), hg.GaussianNoise(precision=1e4))
+    prior, scales = grid_prior((4,), 0, "free"), list(model.scales.values())
+    exact = reference(A, y, 1.0, *prior, scales, (1e4, None))
+    np.testing.assert_allclose(hg.estimate(model)["x_sd"], exact.sd, rtol=0.03)

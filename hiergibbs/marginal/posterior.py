@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiergibbs.hyperpriors.base import Hyperprior, Precision
+from hiergibbs.hyperpriors.base import Hyperprior, Precision, capped_exp
 from hiergibbs.marginal.breaks import Window, find_breaks
 from hiergibbs.marginal.density import out_of_reach
 from hiergibbs.marginal.rows import UNIT_WEIGHTS, JointDensity, NoiseRows
@@ -109,11 +109,11 @@ class Marginal:
 
     def condensed(self, total: float = 1.0) -> list[RatioNode]:
         """Return a rule with as few values of γ as the moments of x need, of this total weight."""
-        noise_variance = float(np.vdot(self.weights, np.exp(-self.log_noise_precision)))
+        variances = capped_exp(-self.log_precisions) @ self.weights.ravel()
         return [
             node
             for share, part in zip(self._shares, self._parts, strict=True)
-            for node in part.condensed(total * share, noise_variance)
+            for node in part.condensed(total * share, variances)
         ]
 
 
@@ -158,11 +158,12 @@ class _Part:
         start, end = self.log_ratio[row], self.log_ratio[row + 1]
         return np.array([left + (right - left) * (v - start) / (end - start), v])
 
-    def condensed(self, share: float, noise_variance: float) -> list[RatioNode]:
+    def condensed(self, share: float, variances: Array) -> list[RatioNode]:
         weights = share * self.row_weights
-        # A row matters by its mass, or by its part of the variance: a light tail can hold most.
-        row_variances = (_noise_weights(self.rows) * np.exp(-self.rows.log_noise_precision)).sum(1)
-        importance = weights * np.maximum(1, row_variances / noise_variance)
+        # A row matters by its mass, or by its part of 1/λ or 1/δ: a light tail can hold most.
+        u = self.rows.log_noise_precision
+        own = _noise_weights(self.rows) * capped_exp(-np.stack([u, u + self.log_ratio[:, None]]))
+        importance = weights * np.maximum(1, (own.sum(axis=2).T / variances).max(axis=1))
         panels = np.round((self.log_ratio - self.row_weights @ self.log_ratio) / _PANEL_WIDTH)
         rules = []
         for panel in np.unique(panels):
