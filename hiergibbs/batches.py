@@ -23,6 +23,8 @@ from hiergibbs.steps.choice import build_sampler, sampler_on
 from hiergibbs.steps.stacked import DATA_SET_FAILURES, StackedSampler
 from hiergibbs.validation import real_array
 
+Build = Callable[[Any, Any, Any, int], Model]  # of a slice, its noise, its choice and its position
+
 
 def sample_many(
     A: Any,
@@ -54,23 +56,25 @@ def sample_many(
     def build(y: Any, noise: Any, choice: None, position: int) -> Model:
         return Model(A, y, prior, noise, coords, components=components, nonnegative=nonnegative)
 
-    return sample_stack(build, Y, noise, "dataset", 0, RunOptions(**options))
+    def examine(rows: Any, noises: Any) -> tuple[Build, list[None]]:
+        return build, [None] * len(rows)
+
+    return sample_stack(examine, Y, noise, "dataset", 0, RunOptions(**options))
 
 
 def sample_stack(
-    build: Callable[[Any, Any, Any, int], Model],
+    examine: Callable[[Any, list[Any]], tuple[Build, list[Any]]],
     data: Any,
     noise: Any,
     dim: str,
     axis: int,
     options: RunOptions,
-    choose: Callable[[Any, list[Any]], list[Any]] | None = None,
     shares_operator: bool = True,
 ) -> Any:
-    """Sample the model that `build` makes of each slice of `data` along `axis`.
+    """Sample a model of each slice of `data` along `axis`.
 
-    `build` takes the slice, its noise, what `choose` made of that among all slices or None, and
-    its position.
+    `examine` takes all slices and their noises, and returns the maker of models and a choice of
+    noise, or None, for each slice.
     """
     given = real_array(data, "the data", missing=True)
     if given.ndim < 2 or not given.size:
@@ -101,7 +105,7 @@ def sample_stack(
         first_with_gaps: dict[bytes, tuple[Model, Sampler]] = {}
         pools: dict[bytes, Pool] = {}
         noises = own_noises or [noise] * len(slices)
-        choices = choose(slices, noises) if choose else [None] * len(slices)
+        build, choices = examine(slices, noises)
         for position, (y, choice) in enumerate(zip(slices, choices, strict=True)):
             is_plain = shares_operator and not (own_noises or (choice and choice.findings))
             gaps = np.packbits(np.isnan(values[position])).tobytes()

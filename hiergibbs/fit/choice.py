@@ -38,11 +38,12 @@ class Choice:
 
 
 def choose_noise(
-    sets: Sequence[Data], allows_counts: bool, bounds_noise: bool = True
+    sets: Sequence[Data], allows_counts: bool, bounds_noise: bool = True, like: Choice | None = None
 ) -> list[Choice]:
     """Choose for data sets whose A is a `Convolution`; all get the same kind of noise.
 
     With `bounds_noise`, noise that is too faint to be seen is kept above a least level.
+    With `like`, they get the kind that was chosen for other data of the same frame.
     """
     surveys = []
     for data in sets:
@@ -56,6 +57,13 @@ def choose_noise(
     is_correlated = 2 * sum(found.is_correlated for found in surveys) >= len(sets)
     grows = may_grow and 2 * sum(found.variance is not None for found in surveys) >= len(sets)
     are_counts = grows and allows_counts and all(found.dark_level is not None for found in surveys)
+    if like:
+        is_correlated, are_counts = "correlation" in like.changes, like.counts is not None
+        grows = not like.changes.keys().isdisjoint({"growth", "sd"})
+        for found in surveys:
+            found.is_noise_free = like.is_noise_free
+            if like.counts:
+                found.step, found.dark_level = like.counts.gain, like.counts.offset
     return [
         _choice(data, found, is_correlated, grows, are_counts)
         for data, found in zip(sets, surveys, strict=True)

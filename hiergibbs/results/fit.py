@@ -29,7 +29,10 @@ def fit_group(
     positions = layout.stack.positions if layout.stack else [0]
     fits = {
         k: check_fit(
-            model, x[:, k], {name: v[:, k] for name, v in values.items()}, FALSE_ALARMS / x.shape[1]
+            model,
+            x[:, k],
+            {name: v[:, k] for name, v in values.items()},
+            FALSE_ALARMS / x.shape[1] / layout.tiles,
         )
         for k, model in zip(positions, layout.models, strict=True)
         if not np.isnan(x[:, k, 0]).any()

@@ -41,6 +41,7 @@ class Layout:
     models: Sequence[Model]
     stack: Stack | None = None
     regions: np.ndarray | None = None  # their names
+    tiles: int = 1  # of the frame that this is one of, which share the chance of a false alarm
 
     @property
     def stack_dims(self) -> tuple[str, ...]:

@@ -11,9 +11,10 @@ from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from hiergibbs import __version__
 from hiergibbs.errors import ConvergenceWarning, MisfitWarning, warn
@@ -117,10 +118,38 @@ def sample(
     return run_sampler(lambda: (build_sampler(sampled, method, solver), Layout([model])), options)
 
 
+class Run(NamedTuple):
+    """A result before it is handed over, and what its user must be told."""
+
+    groups: dict[str, xr.Dataset]
+    attrs: dict[str, Any]
+    notes: list[str]
+    complaints: list[str]  # of convergence
+
+    def result(self) -> Any:
+        """Give the warnings, and return ArviZ's container."""
+        for note in self.notes:
+            warn(note)
+        for note in self.complaints:
+            warn(note, ConvergenceWarning)
+        if is_misfit(self.attrs["fit"]):
+            warn(self.attrs["fit"], MisfitWarning)
+        return to_container(self.groups, self.attrs)
+
+
 def run_sampler(prepare: Callable[[], tuple[Sampler, Layout]], options: RunOptions) -> Any:
     """Set a sampler up, run its chains and label their draws."""
+    with progress_bar(options.progress) as report:
+        run = run_quietly(prepare, options, report)
+    return run.result()
+
+
+def run_quietly(
+    prepare: Callable[[], tuple[Sampler, Layout]], options: RunOptions, report: Report
+) -> Run:
+    """As `run_sampler`, with no bar and no warning."""
     started = time.monotonic()
-    with one_blas_thread(), progress_bar(options.progress) as report:
+    with one_blas_thread():
         sampler, layout = prepare()
         options.check_against(layout)
         options, layout = with_regions(options, layout)
@@ -154,13 +183,7 @@ def run_sampler(prepare: Callable[[], tuple[Sampler, Layout]], options: RunOptio
                 groups[name].attrs.update(attrs)
             if chains.store and outcome not in _CUT_SHORT:
                 chains.store.finish(groups["estimate"], fit, attrs)
-    for note in notes:
-        warn(note)
-    for note in complaint:
-        warn(note, ConvergenceWarning)
-    if is_misfit(attrs["fit"]):
-        warn(attrs["fit"], MisfitWarning)
-    return to_container(groups, attrs)
+    return Run(groups, attrs, notes, complaint)
 
 
 def _seed(given: Seed, stored: dict[str, Any] | None = None) -> int:
