@@ -9,8 +9,9 @@ import numpy as np
 
 from hiergibbs.errors import ConditioningError, UnsupportedModelError
 from hiergibbs.fit.choice import Choice, choose_noise
+from hiergibbs.fit.sources import located
 from hiergibbs.model import Data, Model
-from hiergibbs.model.sources.locating import are_point_sources, located
+from hiergibbs.model.sources.locating import are_point_sources
 from hiergibbs.operators import Convolution
 from hiergibbs.operators.metadata import Metadata
 from hiergibbs.priors import Prior
@@ -68,14 +69,16 @@ class Deblurring:
         for position, given in enumerate(zip(channels, noises, strict=True)):
             with suppress(ValueError):  # `_build` reports it
                 sets[position] = self._blurred(*given, position)
+        name = self.sources if self.is_adaptive and self.components is None else None
+        components, lights = located(self.components, [*sets.values()], name)
         if self.chooses_noise:
             # Counts imply x ≥ 0, which would cut another prior off at zero.
             allows_counts = self.is_adaptive and are_point_sources(self.components)
-            choices = choose_noise([*sets.values()], allows_counts, self.bounds_noise, self.like)
+            choices = choose_noise(
+                [*sets.values()], allows_counts, self.bounds_noise, self.like, lights
+            )
             chosen = dict(zip(sets, choices, strict=True))
-        cleaned = [chosen[k].applied_to(own) if chosen else own for k, own in sets.items()]
-        name = self.sources if self.is_adaptive and self.components is None else None
-        placed = replace(self, components=located(self.components, cleaned, name))
+        placed = replace(self, components=components)
         return placed._build, [chosen.get(position) for position in range(len(channels))]
 
     def _blurred(self, y: Any, noise: Any, position: int) -> Data:

@@ -38,19 +38,24 @@ class Choice:
 
 
 def choose_noise(
-    sets: Sequence[Data], allows_counts: bool, bounds_noise: bool = True, like: Choice | None = None
+    sets: Sequence[Data],
+    allows_counts: bool,
+    bounds_noise: bool = True,
+    like: Choice | None = None,
+    lights: Sequence[Array] | None = None,
 ) -> list[Choice]:
     """Choose for data sets whose A is a `Convolution`; all get the same kind of noise.
 
     With `bounds_noise`, noise that is too faint to be seen is kept above a least level.
     With `like`, they get the kind that was chosen for other data of the same frame.
+    `lights` are the images of any point sources in each.
     """
     surveys = []
-    for data in sets:
+    for data, light in zip(sets, lights or [0.0] * len(sets), strict=True):
         blur: Any = data.A
         # Under an unknown PSF, what is sharper than its first guess may well be signal.
         psf = None if blur.parameters else blur.psf
-        surveys.append(survey(data.y, psf, blur.boundary == "periodic"))
+        surveys.append(survey(data.y, psf, blur.boundary == "periodic", light))
         surveys[-1].is_noise_free &= bounds_noise
         allows_counts = allows_counts and blur.psf.min() >= 0
     may_grow = all(data.noise.sd is None for data in sets)

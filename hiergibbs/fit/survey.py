@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import fft, ndimage
@@ -22,6 +23,7 @@ _REACH = 15  # the width over which a bright point leaves residuals
 _LEAST_GAIN = 0.015  # in log likelihood per datum, from correlated noise
 _SIGNIFICANT = 12.0  # gain in log likelihood
 _MOST_LEAK = 0.1  # of the signal into the residuals' variance
+_LIT, _LIT_VARIANCE = 3.0, 3.0  # a star's core, and its noise, against the rest of the frame
 _MAD = 1.4826
 
 
@@ -37,18 +39,24 @@ class Survey:
     dark_level: float | None = None  # where the data count photons, each of one step
 
 
-def survey(y: Array, psf: Array | None, is_periodic: bool = False) -> Survey:
-    """Examine data that a PSF has blurred. Without one, only their ties are examined."""
+def survey(y: Array, psf: Array | None, is_periodic: bool = False, light: Any = 0.0) -> Survey:
+    """Examine data that a PSF has blurred. Without one, only their ties are examined.
+
+    The `light` of known point sources is taken out first, since no stationary fit can follow it.
+    """
     found = Survey(tie_flags(y))
     ordinary = y[found.flag == 0]
     is_thin = any(1 < n < _SHORTEST_AXIS for n in y.shape[-2:])
     if psf is None or is_thin or ordinary.size < _FEWEST_DATA or not psf.any():
         return found
     with np.errstate(over="ignore"):  # `Model` refuses such units
-        centre, scale = ordinary.mean(), ordinary.std()
+        rest = (y - light)[found.flag == 0]
+        centre, scale = rest.mean(), rest.std()
     if not (ordinary.min() < ordinary.max() and 1e-150 < scale < 1e150):
         return found
-    quick, unit = QuickFit(psf, y.shape, is_periodic), (y - centre) / scale
+    quick, unit = QuickFit(psf, y.shape, is_periodic), (y - light - centre) / scale
+    light = np.where(found.flag == 0, light / scale, 0.0)
+    is_lit = light > _LIT
     found.step = rounding_step(np.where(found.flag == Flag.FILLED, np.nan, y))
     step, far = found.step / scale, np.zeros(y.shape, bool)
     values = quick.continued(np.where(found.flag > 0, np.nan, unit))
@@ -60,18 +68,18 @@ def survey(y: Array, psf: Array | None, is_periodic: bool = False) -> Survey:
             signal, noise = quick.powers(spectrum)
             values = quick.completed(values, kept, signal + np.maximum(noise, step**2 / 24))
         least = max(0.6 * step, _FAINTEST_OUTLIERS, is_correlated * 0.7 * math.sqrt(noise.mean()))
-        new = _outliers(quick, values, found.flag == 0, signal + noise, least)
+        new = _outliers(quick, values, (found.flag == 0) & ~is_lit, signal + noise, least)
         if round_ == _ROUNDS - 1 or not new.any():
             break
         far |= new
         found.flag = np.where(far, np.int8(Flag.OUTLIER), tie_flags(np.where(far, np.nan, y)))
         values = quick.completed(values, np.where(found.flag > 0, np.nan, unit), signal + noise)
 
-    level, residuals, clear = _noise_alone(quick, values, signal, noise)
+    level, residuals, clear = _noise_alone(quick, values, signal, noise, light)
     roughness = float(np.mean(residuals[found.flag == 0] ** 2))
-    residuals = np.where(clear & (found.flag == 0), residuals, np.nan)
+    residuals = np.where((clear | is_lit) & (found.flag == 0), residuals, np.nan)
     variance = None
-    if (line := _growth(level, residuals)) is not None and quick.has_stop_band:
+    if (line := _growth(level, residuals, is_lit)) is not None and quick.has_stop_band:
         variance = line[0] + line[1] * np.maximum(level, line[2])
     if step and not is_correlated:
         for dark in (0.0, ordinary.min()):
@@ -161,7 +169,7 @@ def _outliers(
 
 
 def _noise_alone(
-    quick: QuickFit, values: Array, signal: Array, noise: Array
+    quick: QuickFit, values: Array, signal: Array, noise: Array, light: Array
 ) -> tuple[Array, Array, np.ndarray]:
     """Return the fit, residuals as large as the noise, and where detail does not leak into them."""
     power = signal + noise
@@ -176,15 +184,22 @@ def _noise_alone(
     # A residual has the variance of the data that its filter draws on.
     mixing = np.abs(fft.rfftn(fft.irfftn(response, quick.grid) ** 2))
     level = quick.filtered(values, (1 - share) * mixing / mixing.flat[0])
+    if light.any():
+        level += quick.filtered(quick.continued(light), mixing / mixing.flat[0])
     return level[quick.frame], residuals[quick.frame], (leak * detail < _MOST_LEAK)[quick.frame]
 
 
-def _growth(level: Array, residuals: Array) -> tuple[float, float, float] | None:
+def _growth(
+    level: Array, residuals: Array, is_lit: np.ndarray
+) -> tuple[float, float, float] | None:
     """Return a and b of the variance a + b·level if it grows, and the least level for it."""
     seen = ~np.isnan(residuals)
+    # A few stars are too small a share of the frame for the general test.
+    lit, others = (residuals[seen & part] ** 2 for part in (is_lit, ~is_lit))
+    shows_in_stars = lit.sum() * len(others) > _LIT_VARIANCE * others.sum() * len(lit)
     # Filtered residuals are not independent, so every second one is left out.
     level, residuals = level[seen][::2], residuals[seen][::2]
-    if not (patterns.growth(residuals[None], level[None], _CHANCE) or 0) > 1:
+    if not (shows_in_stars or (patterns.growth(residuals[None], level[None], _CHANCE) or 0) > 1):
         return None
     lowest, squares = float(np.quantile(level, 0.05)), residuals**2
     height = np.maximum(level - lowest, 0)

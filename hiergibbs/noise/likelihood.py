@@ -93,6 +93,9 @@ class Likelihood(Factor):
     def curvature(self, residuals: Array, precision: float) -> Array | float:
         return (self.bars / self.spread(self.signal(residuals), self.bars * precision**-0.5)) ** 2
 
+    def stiff_rows(self, matrix: Any, weights: Array) -> tuple[Any, Array]:
+        return matrix, weights * self.measured  # most saturated data lie far below the signal
+
     def spread(self, signal: Array, sd: Array) -> Array:
         """Return the standard deviation of each datum, outliers aside."""
         return sd

@@ -66,22 +66,27 @@ class PointSources(Component):
                 "PointSources needs one data set, blurred by a Convolution whose PSF has a "
                 "positive sum and no unknown parameter"
             )
-        y, stamps = measured(own), Stamps(own.A)
-        given = find_sources(own.A, y) if self.positions is None else self.positions
-        if not given.size:
+        y = measured(own)
+        if self.positions is None:
+            return self.replace(positions=find_sources(own.A, y)).for_model(name, data, x)
+        if (fit := self.fitted_to(own.A, y)) is None:
             return None
-        given = _checked(given, stamps)
-        fit = _fitted(stamps, y, given)
         images = _images(fit)
         dims, quantities = (f"{name}_source", f"{name}_quantity"), ["flux", *AXES[y.ndim]]
         return self.replace(
-            positions=given,
             B={key: images},
             prior=SourcePrior(fit, images),
             origin=np.column_stack([0 * fit.fluxes, fit.positions]).ravel(),
             rendering=None if self.separate else _on_pixels(fit),
             labels=Labels(dims, {dims[1]: np.array(quantities, object)}),
         )
+
+    def fitted_to(self, blur: Convolution, y: Array) -> Photometry | None:
+        """Return the least-squares fit near the positions, if there are any."""
+        if self.positions is None or not self.positions.size:
+            return None
+        stamps = Stamps(blur)
+        return _fitted(stamps, y, _checked(self.positions, stamps))
 
 
 class SourcePrior(Prior):

@@ -81,8 +81,9 @@ def _completed(data: Term) -> Array | None:
     frame = blur.frame or tuple(slice(0, n) for n in blur.input_grid)
     gain = np.mean(blur @ np.ones(blur.shape[1]))
     grid = data.target.reshape([side.stop - side.start for side in frame]) / gain
-    if not data.weights.all():
-        missing = data.weights.reshape(grid.shape) == 0
+    # What a saturated star leaves of its data would start x with a deep pit.
+    missing = ~getattr(data.factor, "measured", data.weights > 0).reshape(grid.shape)
+    if missing.any():
         nearest = ndimage.distance_transform_edt(
             missing, return_distances=False, return_indices=True
         )
