@@ -8,6 +8,9 @@ from hiergibbs.batches import sample_stack
 from hiergibbs.deblurring import Deblurring, aligned, shape_of
 from hiergibbs.operators.psf_checks import channel_psfs, usable_psf
 from hiergibbs.sampling import RunOptions, sample
+from hiergibbs.tiling.choice import checked_core, uses_tiles
+from hiergibbs.tiling.frame import Frame
+from hiergibbs.tiling.run import sample_in_tiles
 from hiergibbs.validation import one_of, whole_number
 
 
@@ -24,6 +27,7 @@ def deconvolve(
     components: Any = None,
     nonnegative: bool = False,
     spacing: Any = None,
+    tiles: Any = None,
     **sample_options: Any,
 ) -> Any:
     """Undo a blur in one to three dimensions, inferring the noise level and the smoothness.
@@ -52,6 +56,10 @@ def deconvolve(
         `PointSources` "stars" unless `components` are given, and `result.attrs["sources"]` says so.
     center
         As in `Convolution`.
+    tiles : bool, int or tuple of int, optional
+        Whether to work in overlapping tiles, or their side. By default `Adaptive` does on images of
+        more than 2¹⁹ pixels and volumes of more than 2²¹, and any prior past 2²⁵. `data` may then
+        be a Zarr or Dask array larger than memory, and the result has no draws of x.
     **sample_options
         As in `sample`.
 
@@ -75,6 +83,12 @@ def deconvolve(
         chooses_noise=getattr(noise, "is_provisional", noise is None)
         and not options.extends_first_release,
     )
+    shape = shape_of(data)
+    if channel_axis is not None:
+        shape = tuple(np.delete(shape, channel_axis).tolist())
+    if uses_tiles(tiles, job, shape, noise, options):
+        frame = Frame(data, noise, coords, channel_axis)
+        return sample_in_tiles(job, frame, checked_core(tiles, shape), options)
 
     def run(job: Deblurring) -> Any:
         if channel_axis is None:

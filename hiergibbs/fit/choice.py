@@ -16,7 +16,7 @@ from hiergibbs.validation import Array
 
 # The least noise that is allowed in noise-free data, over their standard deviation.
 _LEAST_NOISE = 2e-3
-_KINDS = {Flag.OUTLIER: "outliers", Flag.SATURATED: "saturated data", Flag.FILLED: "filled data"}
+FLAGGED = {Flag.OUTLIER: "outliers", Flag.SATURATED: "saturated data", Flag.FILLED: "filled data"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +106,7 @@ def _choice(
     if (saturated := flag == Flag.SATURATED).any() and not is_correlated:
         changes["saturation"] = float(y[saturated][0])
         left_out &= ~saturated
-    for kind, name in _KINDS.items():
+    for kind, name in FLAGGED.items():
         if (marked := flag == kind).any():
             treatment = "left out" if left_out[marked].any() else "taken as lower bounds"
             name = name if marked.sum() > 1 else name.removesuffix("s")

@@ -89,7 +89,7 @@ class DrawArrays:
     ) -> None:
         """Create or resize the arrays, given a draw of each. A kill may have left any undone."""
         layout, chains = self._layout, self._chains
-        with self.editing_metadata():
+        with editing_metadata(self._folder):
             self.write_group("observed_data", layout.dataset(layout.observed), "a")
             for path in self.paths():
                 array = self.root[path]
@@ -128,11 +128,12 @@ class DrawArrays:
     def write_group(self, group: str, contents: xr.Dataset, mode: Any) -> None:
         contents.to_zarr(self._folder, group=group, mode=mode, consolidated=False)
 
-    @contextmanager
-    def editing_metadata(self) -> Iterator[None]:
-        """Readers follow the consolidated metadata, which changes in one step at the end."""
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-            warnings.filterwarnings("ignore", "Object at .* is not recognized")
-            yield
-            zarr.consolidate_metadata(self._folder)
+
+@contextmanager
+def editing_metadata(folder: Path) -> Iterator[None]:
+    """Readers follow the consolidated metadata, which changes in one step at the end."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+        warnings.filterwarnings("ignore", "Object at .* is not recognized")
+        yield
+        zarr.consolidate_metadata(folder)

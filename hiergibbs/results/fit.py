@@ -10,7 +10,7 @@ from hiergibbs.results.recording import Recording
 
 OK = "ok"
 _UNCHECKED = "unchecked: the store was begun by a release that kept too little of x."
-_WHITE = "white, of one level"
+WHITE = "white, of one level"
 _MOST_DRAWS, _MOST_LISTED = 4, 4
 _FLAG_NAMES = " ".join(flag.name.lower() for flag in Flag)
 
@@ -54,10 +54,10 @@ def noise_found(layout: Layout) -> dict[str, str]:
     """Return the attribute that says what noise was chosen from the data, if any was."""
     if not layout.models[0].choice:
         return {}
-    texts = ["; ".join(model.choice.findings) or _WHITE for model in layout.models]
+    texts = ["; ".join(model.choice.findings) or WHITE for model in layout.models]
     if layout.stack and len(set(texts)) > 1:
         pairs = zip(layout.stack.positions, texts, strict=True)
-        found = [f"{layout.stack.dim} {k}: {text}" for k, text in pairs if text != _WHITE]
+        found = [f"{layout.stack.dim} {k}: {text}" for k, text in pairs if text != WHITE]
         return {"noise": ". ".join(found[:_MOST_LISTED] + ["…"] * (len(found) > _MOST_LISTED))}
     return {"noise": texts[0]}
 

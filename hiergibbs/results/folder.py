@@ -61,6 +61,16 @@ def stored_run(path: Path) -> dict[str, Any] | None:
     return {**run, "format": version}
 
 
+def require_settings(path: Path, stored: Mapping[str, Any], run: Mapping[str, Any]) -> None:
+    """Refuse a store whose run had other settings."""
+    for name, value in run.items():
+        if stored.get(name) != value:
+            raise ValueError(
+                f"{path} holds a run with {name}={stored.get(name)!r}, not {value!r}; "
+                "repeat that call, or name another store"
+            )
+
+
 def run_attributes(run: Mapping[str, Any]) -> dict[str, Any]:
     """Return the attributes that `stored_run` reads."""
     return {"format_version": FORMAT_VERSION, _RUN_KEY: json.dumps(run)}

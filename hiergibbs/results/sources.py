@@ -8,7 +8,6 @@ import xarray as xr
 
 from hiergibbs.model import Model
 from hiergibbs.results.container import groups_of
-from hiergibbs.results.layout import Layout
 from hiergibbs.validation import one_of
 
 _ENDS = {"_mean": "", "_sd": "_sd", "_lower": "_lower", "_upper": "_upper"}
@@ -56,8 +55,7 @@ def source_counts(model: Model) -> dict[str, int]:
     return {n: part.shape[0] for n, part in model.parts.items() if f"{n}_quantity" in part.dims}
 
 
-def sources_found(layout: Layout) -> dict[str, str]:
-    """Return the attribute that says how many point sources the model has, if it has any."""
-    counts = source_counts(layout.models[0]).items()
-    texts = [f"{count} point source{'s' * (count > 1)}, as {name!r}" for name, count in counts]
+def sources_found(counts: dict[str, int]) -> dict[str, str]:
+    """Return the attribute that says how many point sources there are, if there are any."""
+    texts = [f"{n} point source{'s' * (n > 1)}, as {name!r}" for name, n in counts.items()]
     return {"sources": "; ".join(texts)} if texts else {}

@@ -16,7 +16,7 @@ import zarr
 from hiergibbs.errors import warn
 from hiergibbs.priors.smooth import Smooth
 from hiergibbs.results import checkpoint, folder, format1
-from hiergibbs.results.arrays import DamagedError, DrawArrays, checksum, reading
+from hiergibbs.results.arrays import DamagedError, DrawArrays, checksum, editing_metadata, reading
 from hiergibbs.results.checkpoint import Position, Saved, under
 from hiergibbs.results.fingerprint import difference, fingerprint
 from hiergibbs.results.groups import small_arrays
@@ -122,7 +122,7 @@ class Store:
         self, estimate: xr.Dataset, fit: xr.Dataset | None, attrs: Mapping[str, Any]
     ) -> None:
         """Add the summary of a run that has reached its length, and has its checkpoints."""
-        with self._arrays.editing_metadata():
+        with editing_metadata(self._path):
             self._arrays.write_group("estimate", estimate, "w")
             if fit is not None:
                 self._arrays.write_group("fit", fit, "w")
@@ -132,6 +132,8 @@ class Store:
     def _require_same_run(
         self, stored: Mapping[str, Any], run: Mapping[str, Any], free: Collection[str]
     ) -> None:
+        if "tiles" in stored:
+            raise ValueError(f"{self._path} holds a run in tiles; repeat that call to resume it")
         if stored["format"] == 1:
             is_same = format1.same_model(stored["model"], self._layout.models)
             differs = None if is_same else "fingerprint"
@@ -142,12 +144,7 @@ class Store:
                 f"{self._path} holds a run of another model or other data: its {differs} is not "
                 f"the same; name another store{self._earlier_default(stored, differs)}"
             )
-        for name, value in run.items():
-            if name not in free and stored.get(name) != value:
-                raise ValueError(
-                    f"{self._path} holds a run with {name}={stored.get(name)!r}, not {value!r}; "
-                    "repeat that call, or name another store"
-                )
+        folder.require_settings(self._path, stored, {k: run[k] for k in run if k not in free})
 
     def _earlier_default(self, stored: Mapping[str, Any], differs: str) -> str:
         """Return the remedy for a store that may have been made when `GMRF` was the default."""
@@ -210,7 +207,7 @@ class Store:
         self.attrs |= folder.run_attributes(run | {"model": fingerprint(self._layout)})
         if (estimate := self._arrays.estimate()) is not None and format1.is_whole(estimate):
             self.attrs["estimate_checksum"] = _checksum_of(estimate)
-        with self._arrays.editing_metadata():
+        with editing_metadata(self._path):
             self._arrays.root.update_attributes(self.attrs)
 
     def _repair(self) -> None:

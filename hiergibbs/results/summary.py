@@ -10,6 +10,7 @@ from hiergibbs.results.layout import MARGIN, REGION_SUM, Labelled, Layout
 from hiergibbs.results.recording import FEWEST_DRAWS_FOR_QUANTILES, Recording
 from hiergibbs.validation import Array
 
+PARTS = "mean", "sd", "lower", "upper"  # of the summary of a field
 TAIL = 0.025
 SD_LEVELS = (0.5, TAIL, 1 - TAIL)
 NORMAL_REACH = NormalDist().inv_cdf(1 - TAIL)
@@ -70,8 +71,8 @@ def field_summary(
     """Label a mean, a spread and the ends of the 95% interval, Gaussian if none are given."""
     lower, upper = (mean - NORMAL_REACH * sd, mean + NORMAL_REACH * sd) if ends is None else ends
     dims = layout.dims(name, mean.shape)
-    parts = {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
-    return {f"{name}_{part}": (dims, np.asarray(values)) for part, values in parts.items()}
+    parts = zip(PARTS, (mean, sd, lower, upper), strict=True)
+    return {f"{name}_{part}": (dims, np.asarray(values)) for part, values in parts}
 
 
 def quantile_summary(name: str, layout: Layout, quantiles: Array) -> dict[str, Labelled]:

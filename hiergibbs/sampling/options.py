@@ -76,7 +76,8 @@ class RunOptions:
         """The name for point sources that were not asked for; None if a store began without."""
         name = "found_stars" if "stars" in (self.derived or ()) else "stars"
         stored = None if self.folder is None else stored_run(self.folder)
-        return name if stored is None or f"components.{name}" in str(stored["model"]) else None
+        is_open = stored is None or "tiles" in stored
+        return name if is_open or f"components.{name}" in str(stored) else None
 
     def check_against(self, layout: Layout) -> None:
         """Refuse what does not suit the size or the names of these models."""

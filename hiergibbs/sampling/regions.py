@@ -3,17 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from scipy import sparse
 
-from hiergibbs.model import Model
-from hiergibbs.operators.grids import on_grid
+from hiergibbs.operators.grids import Shape, on_grid
 from hiergibbs.operators.metadata import Metadata
 from hiergibbs.results.layout import REGION, REGION_SUM, Layout
 from hiergibbs.sampling.options import RunOptions
 from hiergibbs.validation import Array, real_array
+
+
+class Grid(Protocol):
+    """What has an x: a model, or a frame that is restored in tiles."""
+
+    shape: Shape
+    x_metadata: Metadata
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +33,10 @@ class Regions:
         return self.weights @ x.ravel()
 
     @classmethod
-    def of(cls, regions: Any, model: Model) -> Self:
+    def of(cls, regions: Any, model: Grid) -> Self:
         """Read a label image, in which 0 is no region, or a dict of masks."""
+        if isinstance(regions, cls):
+            return regions
         if not isinstance(regions, Mapping):
             return cls._from_labels(_on_x(regions, model, "regions"))
         if not regions:
@@ -71,7 +79,7 @@ def with_regions(options: RunOptions, layout: Layout) -> tuple[RunOptions, Layou
     return replace(options, derived=derived), replace(layout, regions=regions.names)
 
 
-def _on_x(image: Any, model: Model, name: str) -> Array:
+def _on_x(image: Any, model: Grid, name: str) -> Array:
     """Return an image flat, in the order of x. What is masked or NaN belongs to no region."""
     own = replace(Metadata.of(image), unit=None)
     values = own.conform(real_array(image, name, missing=True), model.x_metadata, name)

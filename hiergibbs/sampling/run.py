@@ -28,7 +28,7 @@ from hiergibbs.results.folder import only_writer, stored_run
 from hiergibbs.results.groups import result_groups
 from hiergibbs.results.layout import Layout
 from hiergibbs.results.recording import Recording
-from hiergibbs.results.sources import sources_found
+from hiergibbs.results.sources import source_counts, sources_found
 from hiergibbs.results.summary import estimate_notes
 from hiergibbs.sampling import stopping
 from hiergibbs.sampling.blocks import block_size, draws_independently
@@ -40,7 +40,7 @@ from hiergibbs.sampling.regions import with_regions
 from hiergibbs.steps.base import Sampler
 from hiergibbs.steps.choice import build_sampler
 
-_CUT_SHORT = {"interrupted": "Interrupted", "out of time": "The time limit was reached"}
+CUT_SHORT = {"interrupted": "Interrupted", "out of time": "The time limit was reached"}
 
 
 def sample(
@@ -177,16 +177,17 @@ def run_quietly(
             notes = estimate_notes(groups["estimate"], layout)
             attrs |= {"outcome": outcome, "notes": "\n".join([*notes, *complaint])}
             fit, attrs["fit"] = fit_group(chains.recording, layout, groups["observed_data"])
-            attrs |= noise_found(layout) | sources_found(layout)
+            attrs |= noise_found(layout) | sources_found(source_counts(layout.models[0]))
             groups |= {} if fit is None else {"fit": fit}
             for name in groups.keys() & {"posterior", "estimate"}:
                 groups[name].attrs.update(attrs)
-            if chains.store and outcome not in _CUT_SHORT:
+            if chains.store and outcome not in CUT_SHORT:
                 chains.store.finish(groups["estimate"], fit, attrs)
     return Run(groups, attrs, notes, complaint)
 
 
-def _seed(given: Seed, stored: dict[str, Any] | None = None) -> int:
+def chosen_seed(given: Seed, stored: dict[str, Any] | None = None) -> int:
+    """Return the seed that was given, or else that of a store, or else a fresh one."""
     if isinstance(given, np.random.Generator | np.random.SeedSequence):
         return int(np.random.default_rng(given).integers(2**63))
     if given is not None:
@@ -205,14 +206,14 @@ def _opened_chains(
     recording = Recording(options.chains, options.keep_x, options.memory_budget, watched)
     chains = partial(Chains, sampler, size, layout, recording, options, deadline)
     if (path := options.folder) is None:
-        yield chains(_seed(options.seed), [Position(warmup)] * options.chains)
+        yield chains(chosen_seed(options.seed), [Position(warmup)] * options.chains)
         return
 
     from hiergibbs.results.store import Store
 
     with only_writer(path):
         stored = stored_run(path) or {}
-        seed = _seed(options.seed, stored)
+        seed = chosen_seed(options.seed, stored)
         run = {
             "seed": seed,
             "chains": int(options.chains),
@@ -265,7 +266,7 @@ def _run_chains(chains: Chains, report: Report) -> tuple[str, list[str]]:
 
 def _cut_short(outcome: str, chains: Chains) -> tuple[str, list[str]]:
     if count := min(filter(None, chains.recording.counts), default=0):
-        return outcome, [f"{_CUT_SHORT[outcome]} after {count} draws a chain."]
+        return outcome, [f"{CUT_SHORT[outcome]} after {count} draws a chain."]
     done, needed = chains.warmed_up()
     remedy = "the same call goes on from the store" if chains.store else "allow more time"
     raise TimeoutError(

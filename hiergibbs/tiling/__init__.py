@@ -1,0 +1,1 @@
+"""Frames too large for one model, restored in overlapping tiles under shared hyperparameters."""

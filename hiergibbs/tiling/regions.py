@@ -1,0 +1,73 @@
+"""The sums over regions, gathered from the tiles that they lie in."""
+
+import numpy as np
+import xarray as xr
+from scipy import sparse
+
+from hiergibbs.results.checkpoint import Saved
+from hiergibbs.results.layout import REGION, REGION_SUM
+from hiergibbs.results.summary import PARTS
+from hiergibbs.sampling.regions import Regions
+from hiergibbs.tiling.grid import Tile, Tiling
+
+
+class TiledRegions:
+    """A region belongs whole to one tile if it reaches at most halfway into that tile's halo.
+
+    A larger one is cut along the cores, and the errors of its pieces add as if independent.
+    """
+
+    def __init__(self, regions: Regions, tiling: Tiling) -> None:
+        self.names, self._shape = regions.names, tiling.shape
+        self._weights, rows = regions.weights.tocsc(), regions.weights
+        fits, places = np.ones(len(self.names), bool), []
+        indices = np.unravel_index(rows.indices, tiling.shape)
+        for along, side, halo in zip(indices, tiling.core, tiling.halo, strict=True):
+            low, high = (end.reduceat(along, rows.indptr[:-1]) for end in (np.minimum, np.maximum))
+            places.append(place := (low + high) // 2 // side)
+            fits &= (low >= place * side - halo // 2) & (high < (place + 1) * side + halo // 2)
+        self._owners = np.where(fits, np.ravel_multi_index(places, tiling.counts), -1)
+
+    def of_tile(self, number: int, tile: Tile) -> Regions | None:
+        """Return the pieces in a tile's window, named by their regions' positions."""
+        points = np.ravel_multi_index(tuple(np.mgrid[tile.window]), self._shape)
+        in_core = np.zeros(points.shape, bool)
+        in_core[tile.kept] = True
+        own = self._weights[:, points.ravel()].tocoo()
+        owners = self._owners[own.row]
+        kept = np.where(owners < 0, in_core.flat[own.col], owners == number)
+        names, rows = np.unique(own.row[kept], return_inverse=True)
+        entries = own.data[kept], (rows, own.col[kept])
+        return (
+            Regions(names, sparse.csr_array(entries, (len(names), points.size)))
+            if len(names)
+            else None
+        )
+
+    def totals(self, records: list[Saved], shape: tuple[int, int]) -> dict[str, xr.Dataset]:
+        """Return additions to `posterior`, with this many chains and draws, and to `estimate`."""
+        count, size = len(self.names), shape[0] * shape[1]
+        draws, mean, squares = np.zeros((size, count)), np.zeros(count), np.zeros((3, count))
+        for record in (record for record in records if REGION in record):
+            rows, own, (centre, sd, *ends) = record[REGION], record[REGION_SUM], record["sums"]
+            draws[:, rows] += own[np.arange(size) * len(own) // size]
+            mean[rows] += centre
+            squares[:, rows] += np.square([sd, *(ends - centre)])
+        sd, below, above = np.sqrt(squares)
+        parts = zip(PARTS, (mean, sd, mean - below, mean + above), strict=True)
+        drawn = {REGION_SUM: (("chain", "draw", REGION), draws.reshape(*shape, count))}
+        summary = {f"{REGION_SUM}_{part}": (REGION, values) for part, values in parts}
+        coords = {REGION: self.names}
+        return {"posterior": xr.Dataset(drawn, coords), "estimate": xr.Dataset(summary, coords)}
+
+
+def region_record(pieces: Regions | None, groups: dict[str, xr.Dataset]) -> Saved:
+    """Return what `totals` needs of a tile's result; NaN if the tile has none."""
+    if pieces is None:
+        return {}
+    count = len(pieces.names)
+    draws, sums = np.full((1, count), np.nan), np.full((len(PARTS), count), np.nan)
+    if groups:
+        draws = groups["posterior"][REGION_SUM].values.reshape(-1, count)
+        sums = np.array([groups["estimate"][f"{REGION_SUM}_{part}"] for part in PARTS])
+    return {REGION: pieces.names, REGION_SUM: draws, "sums": sums}

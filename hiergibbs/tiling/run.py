@@ -1,0 +1,228 @@
+"""From a large frame to a result: a run on a mosaic of each channel, and then one on each tile."""
+
+import math
+import time
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from threading import Event
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hiergibbs.deblurring import Deblurring
+from hiergibbs.operators import Convolution
+from hiergibbs.operators.grids import Shape
+from hiergibbs.parallel import submit, thread_count
+from hiergibbs.results.folder import stored_run
+from hiergibbs.sampling.options import RunOptions
+from hiergibbs.sampling.progress import Report, progress_bar
+from hiergibbs.sampling.regions import Regions
+from hiergibbs.sampling.run import CUT_SHORT, Run, chosen_seed
+from hiergibbs.steps.stacked import DATA_SET_FAILURES
+from hiergibbs.tiling.canvas import Canvas
+from hiergibbs.tiling.frame import Frame
+from hiergibbs.tiling.grid import Tiling
+from hiergibbs.tiling.pilot import Settings, halo_of, of_channel, on_shape
+from hiergibbs.tiling.regions import TiledRegions
+from hiergibbs.tiling.summary import Records, findings, small_groups, verdicts
+from hiergibbs.tiling.tile import run_model, sample_tile
+
+_PILOT_DRAWS = 25
+_TILE_CHAINS = 2  # by default; every further one costs a warm-up, and the tiles fill the cores
+_QUEUED_VALUES = 2**25  # of the data that wait on an executor
+
+
+def sample_in_tiles(job: Deblurring, frame: Frame, core: Shape | None, options: RunOptions) -> Any:
+    """Restore a frame in tiles, whose cores have this shape or one that is chosen."""
+    regions = None if options.regions is None else Regions.of(options.regions, frame)
+    stored = stored_run(options.folder) if options.folder else None
+    run = _TiledRun(job, frame, options, chosen_seed(options.seed, stored))
+    with ExitStack() as stack:
+        if options.folder:
+            from hiergibbs.tiling.store import opened_store
+
+            stack.enter_context(opened_store(options.folder, run.stored_settings(core, regions)))
+        else:
+            Canvas.check_room(frame)
+        with progress_bar(options.progress) as report:
+            tiling = run.run_pilots(core, report)
+        with progress_bar(options.progress) as report:
+            finished = run.run_tiles(tiling, regions and TiledRegions(regions, tiling), report)
+    return finished.result()
+
+
+@dataclass
+class _TiledRun:
+    job: Deblurring
+    frame: Frame
+    options: RunOptions
+    seed: int
+    started: float = field(default_factory=time.monotonic)
+    pilots: dict[int, Run] = field(default_factory=dict)
+    settings: dict[int, Settings] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    records: Records = field(default_factory=dict)
+
+    def stored_settings(self, core: Shape | None, regions: Regions | None) -> dict[str, Any]:
+        """Return what a resumed run must share; the mosaics' own stores vouch for the model."""
+        weights = regions and (
+            regions.weights.indptr,
+            regions.weights.indices,
+            regions.weights.data,
+        )
+        return {
+            "tiles": list(core or ()),
+            "seed": self.seed,
+            "shape": list(self.frame.whole_shape),
+            "channel_axis": self.frame.axis,
+            "draws": self.options.draws and int(self.options.draws),
+            "regions": weights and zlib.crc32(np.concatenate(weights).data),
+        }
+
+    @property
+    def _seconds_left(self) -> float:
+        return (self.options.time_limit or math.inf) - (time.monotonic() - self.started)
+
+    def _options(self, key: tuple[int, ...], **changes: Any) -> RunOptions:
+        seed = np.random.SeedSequence(self.seed, spawn_key=key)
+        plain = {"regions": None, "store": None, "time_limit": None}
+        return replace(self.options, seed=seed, **plain | changes)
+
+    def run_pilots(self, core: Shape | None, report: Report) -> Tiling:
+        """Infer each channel's hyperparameters, and return the tiles that those call for."""
+        halos, failures = [], []
+        for channel in range(self.frame.channels):
+            try:
+                halos.append(self._run_pilot(channel, report))
+            except DATA_SET_FAILURES as error:
+                failures.append(error)
+                self.notes.append(
+                    f"Channel {channel} is degenerate, and its estimates NaN: {error}."
+                )
+        if not halos:
+            raise failures[0]
+        taps = next(iter(self.settings.values())).job.psfs[0].shape
+        return Tiling.fitted(self.frame.shape, tuple(np.max(halos, axis=0).tolist()), taps, core)
+
+    def _run_pilot(self, channel: int, report: Report) -> Shape:
+        frame, folder, draws = self.frame, self.options.folder, self.options.draws or _PILOT_DRAWS
+        job = of_channel(self.job, frame, channel)
+        y, noise = frame.mosaic(channel, Convolution(job.psfs[0], frame.shape).psf.shape)
+        options = self._options(
+            (channel,),
+            draws=draws,
+            keep_x=False,
+            store=folder and folder / "checkpoints" / f"mosaic-{channel}",
+            time_limit=max(self._seconds_left, 1e-9),
+        )
+
+        def attempt(job: Deblurring) -> Shape:
+            model = on_shape(job, y.shape).model(y, noise)
+            run = run_model(model, options, report)
+            if run.attrs["outcome"] == "interrupted":
+                raise KeyboardInterrupt
+            if run.attrs["outcome"] in CUT_SHORT:
+                raise TimeoutError(self._too_early())
+            lengths = {"chain": range(options.chains), "draw": range(draws)}
+            run.groups.setdefault("posterior", xr.Dataset(coords=lengths))  # if all are fixed
+            self.pilots[channel], self.settings[channel] = run, Settings.learnt(job, model, run)
+            return halo_of(model, run, self.settings[channel].job.psfs[0], frame.shape)
+
+        try:
+            return job.attempted(attempt)
+        except TimeoutError:
+            raise TimeoutError(self._too_early()) from None
+
+    def _too_early(self) -> str:
+        remedy = "the same call goes on from the store" if self.options.store else "allow more time"
+        return f"time_limit={self.options.time_limit} passed before the first tile; {remedy}"
+
+    def run_tiles(self, tiling: Tiling, regions: TiledRegions | None, report: Report) -> Run:
+        """Sample the tiles that are not yet done, and put the result together."""
+        canvas, prepared = Canvas(self.frame, tiling), time.monotonic()
+        if self.options.folder:
+            from hiergibbs.tiling.store import StoredCanvas
+
+            canvas = StoredCanvas(self.frame, tiling, self.options.folder)
+        total, ending = len(tiling) * len(self.pilots), None
+        try:
+            self._sample(canvas, regions, report)
+        except (KeyboardInterrupt, TimeoutError) as stop:
+            ending = "out of time" if isinstance(stop, TimeoutError) else "interrupted"
+            if not self.records:
+                raise
+        found, complaints = verdicts(tiling, self.frame, self.records)
+        if ending:
+            found["outcome"], regions = ending, None
+            done = f"{len(self.records)} of {total} tiles"
+            complaints.insert(0, f"{CUT_SHORT[ending]} after {done}; the others are NaN.")
+        groups = small_groups(self.frame, self.pilots, self.records, regions)
+        first = next(iter(self.pilots.values()))
+        notes = [*self.notes, *found.pop("notes"), *first.notes]
+        attrs = {k: v for k, v in first.attrs.items() if k not in ("model", "sources")} | {
+            "seed": self.seed if self.seed < 2**63 else str(self.seed),
+            "tiles": f"{len(tiling)} of shape {tiling.core}, with a halo of {tiling.halo}",
+            "setup_time": prepared - self.started,
+            "sampling_time": time.monotonic() - prepared,
+            "notes": "\n".join([*notes, *complaints]),
+        }
+        groups["estimate"].attrs["interval"] = found.pop("interval")
+        attrs |= found | findings(self.pilots, self.records, groups["estimate"])
+        for name in ("posterior", "estimate"):
+            groups[name].attrs.update(attrs)
+        return Run(canvas.finish(groups, attrs), attrs, notes, complaints)
+
+    def _sample(self, canvas: Canvas, regions: TiledRegions | None, report: Report) -> None:
+        """Keep a queue of tiles under way, and take in their results in order."""
+        options, total = self.options, len(canvas.tiling) * len(self.pilots)
+        cores, queue = thread_count(options.cores), deque[tuple[Any, ...]]()
+        stop = None if options.executor else Event()
+        length = 2 * cores if stop else max(_QUEUED_VALUES // math.prod(canvas.tiling.core), 2)
+        chains = options.chains if options.draws else min(options.chains, _TILE_CHAINS)
+
+        def take_in(until: int) -> None:
+            while len(queue) > until:
+                future, *place = queue[0]
+                report(len(self.records), total)
+                if self._seconds_left < 0 and not future.done():
+                    raise TimeoutError(self._too_early())
+                with suppress(TimeoutError):  # the wait lets Ctrl-C through on every platform
+                    fields, record = future.result(timeout=0.2)
+                    canvas.put(*place, fields, record)
+                    self.records[queue.popleft()[1:3]] = record
+
+        with ThreadPoolExecutor(cores) as threads:
+            try:
+                for channel, number, tile in self._places(canvas.tiling):
+                    y, _ = data = self.frame.read(tile.window, channel)
+                    if (record := canvas.saved(channel, number, tile, y)) is not None:
+                        self.records[channel, number] = record
+                        continue
+                    own = self._options(
+                        (channel, number),
+                        chains=chains,
+                        cores=max(cores // total, 1) if stop else 1,
+                        executor=None,
+                        keep_x=True,
+                        memory_budget=min(options.memory_budget, 2**28),
+                        regions=regions and regions.of_tile(number, tile),
+                    )
+                    task = self.settings[channel], tile, data, own, total, stop
+                    future = submit(options.executor or threads, sample_tile, *task)
+                    queue.append((future, channel, number, tile, y))
+                    take_in(until=length)
+                take_in(until=0)
+                report(total, total)
+            finally:
+                for future, *_ in queue:
+                    future.cancel()
+                if stop:
+                    stop.set()
+
+    def _places(self, tiling: Tiling) -> Iterator[tuple[int, int, Any]]:
+        return ((c, number, tile) for c in self.pilots for number, tile in enumerate(tiling))
