@@ -1,6 +1,7 @@
 """The steps, the start and the run lengths that suit each kind of system."""
 
 import math
+from itertools import compress
 
 from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.marginal.target import rank_for
@@ -10,12 +11,11 @@ from hiergibbs.solvers.base import Capability, Solver
 from hiergibbs.solvers.planner import Workload, estimated_sweep_seconds, plan_route
 from hiergibbs.steps.base import Step
 from hiergibbs.steps.gibbs import lines, nonnegative
-from hiergibbs.steps.gibbs.conjugate import ConjugateSweep, DrawScales, describe
+from hiergibbs.steps.gibbs.conjugate import ConjugateSweep, DrawScales, SweepAtParameters, describe
+from hiergibbs.steps.gibbs.noncentred import NonCentred
 from hiergibbs.steps.gibbs.parameters import ParameterSweep, rank_rebuilding
-from hiergibbs.steps.gibbs.smoothness import SmoothnessSweep
 from hiergibbs.steps.gibbs.start import Start
 from hiergibbs.steps.gibbs.stretch import Stretch
-from hiergibbs.steps.noncentred import noncentred_steps
 from hiergibbs.steps.sampler import StepSampler
 
 # Cheap sweeps of a non-Gaussian system are repeated within a draw, up to this time and count.
@@ -60,7 +60,10 @@ def gibbs_sampler(solver: Solver) -> StepSampler:
     )
     steps: list[Step]
     if system.nonnegative is None:
-        steps = [sweep := ConjugateSweep(solver, terms), *noncentred_steps(solver)]
+        steps = [sweep := ConjugateSweep(solver, terms)]
+        is_pinned = any(not term.is_data for term in compress(system.terms, terms.is_unknown))
+        if is_pinned and system.is_gaussian and Capability.LEVERAGES in solver.capabilities:
+            steps.append(NonCentred(solver))
         seconds = solver.sweep_seconds * (2 if len(terms.moves) else 1)
         seconds += 0 if sweep.is_compiled else _STEP_SECONDS * (len(steps) + 1)
     else:
@@ -111,10 +114,11 @@ def line_sampler(model: Model, solver: str = "auto") -> StepSampler:
 def smoothness_sampler(model: Model, route: str) -> StepSampler:
     """Return the sampler of a model that `keeps_data_terms`, on a route without determinants."""
     solver, system = plan_route(route, model.system).build(), model.system
-    start, step = Start.near_mode(solver), SmoothnessSweep(model, solver)
+    start = Start.near_mode(solver)
+    steps = [SweepAtParameters(model, solver), NonCentred(solver, model)]
     seconds = solver.sweep_seconds + 30 * _STEP_SECONDS
     repeats, warmup = (1, 50) if system.is_gaussian else _lengths(seconds, _MOST_REPEATS)
-    return StepSampler(system, [step], "gibbs", solver.name, warmup, repeats, model, disperse=start)
+    return StepSampler(system, steps, "gibbs", solver.name, warmup, repeats, model, disperse=start)
 
 
 def _lengths(seconds: float, most_repeats: int) -> tuple[int, int]:

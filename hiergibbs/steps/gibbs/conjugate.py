@@ -4,13 +4,14 @@ from itertools import pairwise
 
 import numpy as np
 
+from hiergibbs.model import Model
 from hiergibbs.operators.blocks import column_blocks
 from hiergibbs.operators.linear_map import gram_diagonal, gram_trace
 from hiergibbs.solvers.base import Capability, Solver
 from hiergibbs.steps.base import Block, State, Step
 from hiergibbs.steps.gibbs.operations import SolverOperations
 from hiergibbs.steps.gibbs.sweep import Chain, Terms, Trace, draw_scales, run_sweeps
-from hiergibbs.steps.sampler import as_block, heavy_tailed
+from hiergibbs.steps.sampler import as_block, current_system, heavy_tailed
 from hiergibbs.system import System
 from hiergibbs.validation import Array
 
@@ -152,3 +153,15 @@ class ConjugateSweep(DrawScales):
         self._save(chain, state)
         state |= {"z": trace.z[-1].copy(), "steps": chain.steps}
         return trace, {"acceptance_rate": trace.acceptance} if collapses else {}
+
+
+class SweepAtParameters(Step):
+    """A plain sweep at the state's parameters, for a model that `keeps_data_terms`."""
+
+    def __init__(self, model: Model, solver: Solver) -> None:
+        self._model, self._solver, self._terms = model, solver, describe(model.system, False)
+
+    def __call__(self, state: State, rng: np.random.Generator) -> dict[str, float]:
+        solver = self._solver.for_priors(current_system(self._model, state))
+        assert solver is not None
+        return ConjugateSweep(solver, self._terms)(state, rng)

@@ -7,7 +7,7 @@ from scipy.sparse.linalg import aslinearoperator
 import hiergibbs as hg
 from hiergibbs.marginal.start import likely_precisions
 from hiergibbs.solvers.iterative import plan
-from hiergibbs.steps.noncentred import noncentred_steps
+from hiergibbs.steps.gibbs.noncentred import NonCentred
 from tests.exact import (
     DensePosterior,
     assert_matches,
@@ -58,8 +58,10 @@ def test_the_move_alone_explores_the_exact_posterior(order):
     A = aslinearoperator(np.random.default_rng(1).random((10, SIZE)) / 5)
     model, exact = gamma_model(A, line(A), order, noise=100.0, prior=(0.5, 1e-3))
     solver = plan(model.system).build()
-    (step,) = noncentred_steps(solver)
+    step = NonCentred(solver)
     rng, state, draws = np.random.default_rng(0), {"precisions": scanned_precisions(solver)}, []
+    state["tuning"] = 0
+    step.start(state, rng)
     for _ in range(800):
         state["z"] = solver.conditional(state["precisions"]).draw(rng)
         step(state, rng)
