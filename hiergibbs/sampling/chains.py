@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _CHECKPOINT_SECONDS = 1.0
 _CHECKPOINT_SHARE = 0.1  # of the run time, at most
 # A chain's turn is one block, or several within these seconds, draws and values of x.
-_TURN = 0.1, 250, 2**21
+_TURN = 0.1, 250, 2**18  # joining larger blocks would cost more than it saves
 _TURN_ON_EXECUTOR = 1.0, 2000, 2**23  # longer, to spread a task's overhead
 
 
