@@ -1,40 +1,71 @@
 """The posterior summary of x by quadrature over the precisions, without sampling."""
 
-from functools import cache
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from hiergibbs import __version__
-from hiergibbs.errors import MisfitWarning, UnsupportedModelError, warn
-from hiergibbs.fit.check import FALSE_ALARMS, check_fit
+from hiergibbs.errors import ConditioningError, MisfitWarning, UnsupportedModelError, warn
+from hiergibbs.fit.check import FALSE_ALARMS, Checked, check_fit
+from hiergibbs.marginal.expected import ExpectedQuadrature, can_impute
 from hiergibbs.marginal.mixtures import Parts, mixture_quantiles, pooled
 from hiergibbs.marginal.quadrature import Quadrature, can_integrate
 from hiergibbs.marginal.tables import gauss_rule
 from hiergibbs.model import Model, checked_model
 from hiergibbs.parallel import one_blas_thread
-from hiergibbs.results.fit import is_misfit, verdict_on
+from hiergibbs.results.container import to_container
+from hiergibbs.results.fit import is_misfit, labelled_fits, noise_found, verdict_on
 from hiergibbs.results.layout import Labelled, Layout
 from hiergibbs.results.summary import (
     GAUSSIAN_SPREAD,
+    NORMAL_REACH,
     SD_LEVELS,
     TAIL,
     estimate_notes,
     field_summary,
     quantile_summary,
 )
+from hiergibbs.solvers.planner import Workload, rank_routes
 from hiergibbs.validation import Array
 
 _CACHED_VALUES = 2**26
 _MOST_CHECKED = 2**16  # unknowns, where a few transforms give the estimate
+_UNCHECKED = "unchecked: that would take longer than the estimate; `sample` does it."
+# An exact route is taken within the first estimated time, or the second if the embedded one fails.
+_EXACT_SECONDS, _LAST_RESORT_SECONDS = 1.0, 60.0
+_LENGTHS = 12  # that a quadrature solves for
+_LARGEST_FACTORED = 2**15  # unknowns of an image; past this, even planning a factor takes long
+
+
+class Summary(NamedTuple):
+    """The estimate for one model, without labels."""
+
+    fields: dict[str, list[Array]]  # the mean, the sd and the ends of the interval
+    quantiles: dict[str, Array]
+    is_gaussian: bool  # whether the intervals are
+    solver: str
+    fit: dict[str, Checked] | None
 
 
 def estimate(model: Model, *, solver: str = "auto") -> xr.Dataset:
     """Return the posterior mean, standard deviation and 95% interval of x, without sampling.
 
-    The precisions, and one further parameter if there is one, are integrated out by quadrature, so
-    there is no Monte Carlo error. This needs Gaussian noise and one Gaussian prior, on the
-    spectral or the Cholesky route.
+    The precisions, and one further parameter if there is one, are integrated out by quadrature.
+    This needs Gaussian noise and one Gaussian prior.
+
+    Parameters
+    ----------
+    model
+        What to summarise.
+    solver : {"auto", "spectral", "cholesky", "embedded"}
+        The first two routes are exact. "embedded" takes open frames, holes and error bars of any
+        size; its mean is right to about 0.05 of `x_sd`, and `x_sd` to about 5%. "auto" takes it
+        where the others would need over a second.
 
     Returns
     -------
@@ -42,97 +73,164 @@ def estimate(model: Model, *, solver: str = "auto") -> xr.Dataset:
         `x_mean`, `x_sd`, `x_lower` and `x_upper`, as in the `estimate` group of `sample`, and
         the `_median`, `_lower` and `_upper` of `noise_sd`, `prior_sd` and the parameter.
         `attrs["fit"]` is "ok", or says what is wrong, as does a `MisfitWarning`.
+
+    Examples
+    --------
+    >>> y = np.sin(np.arange(100) / 9) + np.random.default_rng(0).normal(0, 0.1, 100)
+    >>> estimate(Model(None, y))["x_sd"].shape
+    (100,)
     """
-    if not can_integrate(checked_model(model)):
+    try:
+        summary = summarise(checked_model(model), solver)
+    except UnsupportedModelError as error:
+        raise UnsupportedModelError(f"{error}; use sample(model)['estimate']") from None
+    return _labelled({0: summary}, Layout([model]))
+
+
+def quick_look(summaries: Mapping[int, Summary], layout: Layout) -> Any:
+    """Return what `sample` does, less the draws; the summaries are by place in the stack."""
+    found, observed = _labelled(summaries, layout), layout.dataset(layout.observed)
+    found.attrs |= {"outcome": "quick"} | noise_found(layout)
+    groups = {"estimate": found, "observed_data": observed}
+    if fits := {place: own.fit for place, own in summaries.items() if own.fit}:
+        groups["fit"] = labelled_fits(fits, layout, observed)
+    for note in estimate_notes(found, layout):
+        warn(note)
+    return to_container(groups, dict(found.attrs))
+
+
+def summarise(model: Model, solver: str = "auto", always_checks: bool = False) -> Summary:
+    """Return the estimate on the route that `solver` names, or on the best one."""
+    if not can_integrate(model):
         raise UnsupportedModelError(
-            "estimate needs one Gaussian data set, one Gaussian prior and at most one other "
-            "unknown parameter, such as the length of Smooth; use sample(model)['estimate']"
+            "an estimate without sampling needs one Gaussian data set, one Gaussian prior and at "
+            "most one other unknown parameter, such as the length of Smooth"
         )
+    model = model.with_margins()
     with one_blas_thread():
-        try:
-            result = _estimate(Quadrature(model.with_margins(), solver))
-        except UnsupportedModelError as error:
-            raise UnsupportedModelError(f"{error}. Use sample(model)['estimate']") from None
-    if is_misfit(result.attrs["fit"]):
-        warn(result.attrs["fit"], MisfitWarning)
-    return result
+        if solver == "embedded":
+            return _summary(ExpectedQuadrature(model), always_checks)
+        if solver == "auto" and can_impute(model) and _exact_seconds(model) > _EXACT_SECONDS:
+            try:
+                return _summary(ExpectedQuadrature(model), always_checks)
+            except ConditioningError:
+                if _exact_seconds(model) > _LAST_RESORT_SECONDS:
+                    raise
+        return _summary(Quadrature(model, solver), always_checks)
 
 
-def _estimate(quadrature: Quadrature) -> xr.Dataset:
-    model, mixture, ends = quadrature.model, _Mixture(quadrature), None
+def _exact_seconds(model: Model) -> float:
+    if model.system.size <= _LARGEST_FACTORED or max(model.shape) == math.prod(model.shape):
+        with suppress(UnsupportedModelError):
+            seconds = rank_routes(model.system, Workload(draws=0))[0].seconds
+            return seconds * _LENGTHS ** len(model.parameters)
+    return math.inf
+
+
+def _summary(quadrature: Quadrature, always_checks: bool) -> Summary:
+    model, mixture = quadrature.model, _Mixture(quadrature)
     mean, sd = pooled(mixture.over_ratios())
     weights = np.concatenate([n.weight * n.marginal.weights.ravel() for n in quadrature.nodes])
     logs = np.hstack([node.marginal.log_precisions for node in quadrature.nodes])
     spreads = [_spread(u, weights) for u in logs]
     for low, high in quadrature.parameter_quantiles([0.16, 0.84]).values():
         spreads.append(np.log(high / low) / 2 if model.keeps_data_terms else np.inf)
-    if max(spreads) > GAUSSIAN_SPREAD:
-        ends = mixture_quantiles(mixture.gaussians, np.array([TAIL, 1 - TAIL]), mean, sd)
-    layout = Layout([model])
-    summary: dict[str, Labelled] = {}
-    for name, part in model.parts.items():
-        at, shape = part.span, part.shape
-        own_ends = None if ends is None else ends[:, at].reshape(2, *shape)
-        summary |= field_summary(
-            name, layout, mean[at].reshape(shape), sd[at].reshape(shape), own_ends
+    if is_gaussian := max(spreads) <= GAUSSIAN_SPREAD:
+        ends = [mean - NORMAL_REACH * sd, mean + NORMAL_REACH * sd]
+    else:
+        ends = [*mixture_quantiles(mixture.gaussians, np.array([TAIL, 1 - TAIL]), mean, sd)]
+    fields = {
+        name: [values[part.span].reshape(part.shape) for values in (mean, sd, *ends)]
+        for name, part in model.parts.items()
+    }
+    pairs = zip(model.system.terms, quadrature.sd_quantiles(SD_LEVELS), strict=True)
+    quantiles = {f"{t.name}_sd": own for t, own in pairs if t.name in model.system.hyperpriors}
+    quantiles |= quadrature.parameter_quantiles(SD_LEVELS)
+    route = quadrature.solver_name
+    is_costly = route == "spectral" and not model.parameters and mean.size > _MOST_CHECKED
+    fit = None if is_costly and not always_checks else _checked(quadrature, mean)
+    return Summary(fields, quantiles, is_gaussian, route, fit)
+
+
+def _labelled(summaries: Mapping[int, Summary], layout: Layout) -> xr.Dataset:
+    def stacked(values: list[Array]) -> Array:
+        """Degenerate data sets are NaN."""
+        if layout.stack is None:
+            return values[0]
+        whole = np.full(layout.stack_shape + values[0].shape, np.nan)
+        whole[list(summaries)] = values
+        return whole
+
+    every = list(summaries.values())
+    variables: dict[str, Labelled] = {}
+    for name in every[0].fields:
+        mean, sd, *ends = (stacked([own.fields[name][k] for own in every]) for k in range(4))
+        variables |= field_summary(name, layout, mean, sd, np.array(ends))
+    for name in every[0].quantiles:
+        variables |= quantile_summary(
+            name, layout, stacked([own.quantiles[name] for own in every]).T
         )
-    for term, quantiles in zip(model.system.terms, quadrature.sd_quantiles(SD_LEVELS), strict=True):
-        if term.name in model.system.hyperpriors:
-            summary |= quantile_summary(f"{term.name}_sd", layout, quantiles)
-    for name, quantiles in quadrature.parameter_quantiles(SD_LEVELS).items():
-        summary |= quantile_summary(name, layout, quantiles)
-    result = layout.dataset(summary)
+    if layout.stack:
+        places = np.arange(len(layout.stack.data))
+        variables["degenerate"] = layout.stack_dims, ~np.isin(places, list(summaries))
+    result = layout.dataset(variables)
+    fits = {place: own.fit for place, own in summaries.items() if own.fit}
+    verdict = verdict_on(fits, layout) if fits else _UNCHECKED
+    if is_misfit(verdict):
+        warn(verdict, MisfitWarning)
     return result.assign_attrs(
         inference_library="hiergibbs",
         inference_library_version=__version__,
         method="quadrature",
-        solver=quadrature.solver_name,
-        interval="gaussian" if ends is None else "mixture quantiles",
+        solver=every[0].solver,
+        interval="gaussian" if all(own.is_gaussian for own in every) else "mixture quantiles",
         notes="\n".join(estimate_notes(result, layout)),
-        fit=_verdict(quadrature, mean, layout),
+        fit=verdict,
     )
 
 
-def _verdict(quadrature: Quadrature, mean: Array, layout: Layout) -> str:
+def _checked(quadrature: Quadrature, mean: Array) -> dict[str, Checked]:
     """Check the fit on one draw, which is seeded so that the estimate stays deterministic."""
-    model, rng = quadrature.model, np.random.default_rng(0)
-    if quadrature.solver_name == "spectral" and not model.parameters and mean.size > _MOST_CHECKED:
-        return "unchecked: that would take longer than the estimate; `sample` does it."
+    rng = np.random.default_rng(0)
     drawn = quadrature.draw(rng, 1)
     node, precisions = quadrature.nodes[drawn.node[0]], np.exp(drawn.at_node[:, 0].cumsum())
-    x = node.solver.system.readout(node.solver.conditional(precisions).draw(rng))
+    if isinstance(quadrature, ExpectedQuadrature):
+        x = quadrature.draw_x(node.values, precisions, rng)
+    else:
+        x = node.solver.system.readout(node.solver.conditional(precisions).draw(rng))
     values = {"noise_precision": precisions[[0, 0]]} | {
         name: np.array([median, node.values[name]])
         for name, (median,) in quadrature.parameter_quantiles([0.5]).items()
     }
-    fit = check_fit(model, np.array([mean.ravel(), x.ravel()]), values, FALSE_ALARMS)
-    return verdict_on({0: fit}, layout)
+    return check_fit(quadrature.model, np.array([mean.ravel(), x.ravel()]), values, FALSE_ALARMS)
 
 
 class _Mixture:
     """The posterior of x as a mixture over the parameter, γ and λ."""
 
     def __init__(self, quadrature: Quadrature) -> None:
-        rules = [(node, node.marginal.condensed(node.weight)) for node in quadrature.nodes]
-        count = sum(len(rule) for _, rule in rules)
-        fits = 2 * count * np.prod(quadrature.model.shape) <= _CACHED_VALUES
-        self._nodes = [
-            (cache(node.solver.moments) if fits else node.solver.moments, ratio)
-            for node, rule in rules
-            for ratio in rule
-        ]
+        if isinstance(quadrature, ExpectedQuadrature):
+            nodes = quadrature.condensed()
+        else:
+            nodes = [
+                (partial(node.solver.moments, ratio.log_ratio), ratio)
+                for node in quadrature.nodes
+                for ratio in node.marginal.condensed(node.weight)
+            ]
+        fits = 2 * len(nodes) * np.prod(quadrature.model.shape) <= _CACHED_VALUES
+        self._nodes = [(cache(moments) if fits else moments, ratio) for moments, ratio in nodes]
 
     def over_ratios(self) -> Parts:
         """Yield the weight, mean and weighted variance at each γ, with λ integrated out."""
         for moments, node in self._nodes:
-            mean, unit_variance = moments(node.log_ratio)
+            mean, unit_variance = moments()
             noise_variance = node.noise_weights @ np.exp(-node.log_noise_precision)
             yield node.weight, mean, (node.weight * noise_variance) * unit_variance
 
     def gaussians(self) -> Parts:
         """Yield a part for each γ and λ."""
         for moments, node in self._nodes:
-            mean, unit_variance = moments(node.log_ratio)
+            mean, unit_variance = moments()
             unit_sd = np.sqrt(np.maximum(unit_variance, 0))
             u, weights = node.log_noise_precision, node.noise_weights
             rule = gauss_rule(u, weights, min(int(1.8 + 8 * _spread(u, weights)), 16))

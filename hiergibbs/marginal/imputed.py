@@ -34,7 +34,9 @@ _DRAWS = 512
 
 
 @dataclass(frozen=True)
-class _CurvesOnly:
+class CurvesOnly:
+    """A `CurveSource` made of a function."""
+
     system: System
     curves: Callable[[Array], tuple[Array, Array]]
     has_cheap_curves: bool = True
@@ -43,7 +45,7 @@ class _CurvesOnly:
 
 def _survey(system: System, curves: Callable[[Array], tuple[Array, Array]]) -> tuple[float, Array]:
     """Return the log mass under this f and g, and repeatable draws of log λ and log δ."""
-    marginal = Marginal(_CurvesOnly(system, curves))
+    marginal = Marginal(CurvesOnly(system, curves))
     return marginal.log_mass, marginal.draw(np.random.default_rng(0), _DRAWS).cumsum(axis=0)
 
 

@@ -37,6 +37,13 @@ def fit_group(
         for k, model in zip(positions, layout.models, strict=True)
         if not np.isnan(x[:, k, 0]).any()
     }
+    return labelled_fits(fits, layout, observed), verdict_on(fits, layout)
+
+
+def labelled_fits(
+    fits: dict[int, dict[str, Checked]], layout: Layout, observed: xr.Dataset
+) -> xr.Dataset:
+    """Return the group of fits, which are by place in the stack and by data set."""
     variables: dict[str, Labelled] = {}
     for name, (dims, y) in layout.observed.items():
         prefix = f"{name}_" if len(observed) > 1 else ""
@@ -46,8 +53,7 @@ def fit_group(
             for k, fit in fits.items():
                 whole[k if layout.stack else ...] = getattr(fit[name], part)
             variables[prefix + part] = layout.user_order(dims, whole)
-    group = xr.Dataset(variables, observed.coords, {"flag_meanings": _FLAG_NAMES})
-    return group, verdict_on(fits, layout)
+    return xr.Dataset(variables, observed.coords, {"flag_meanings": _FLAG_NAMES})
 
 
 def noise_found(layout: Layout) -> dict[str, str]:

@@ -6,11 +6,13 @@ draws it.
 """
 
 import math
+from collections.abc import Callable
 from copy import copy
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import fft
 
 from hiergibbs.errors import ConditioningError
 from hiergibbs.linalg.compiling import jit
@@ -74,10 +76,22 @@ class MissingDataImputer:
         other._lender, other.start = lender, self._completion(lender.start.fill)
         return other
 
+    def pinned(self, lender: "MissingDataImputer") -> Self:
+        """Return an imputer that has the preconditioner of another's anchor at every ratio."""
+        other = copy(self)
+        if self.embedding.size:
+            fixed = lender.preconditioner(lender._anchor)
+            other._preconditioners = lambda _: fixed
+        return other
+
     def complete(
-        self, noise_precision: float, log_ratio: float, rng: np.random.Generator | None
+        self,
+        noise_precision: float,
+        log_ratio: float,
+        rng: np.random.Generator | None,
+        tolerance: float = TOLERANCE,
     ) -> Completion:
-        """Return a draw of the fill, or its mean if `rng` is None, to within `TOLERANCE`."""
+        """Return a draw of the fill, or its mean if `rng` is None."""
         if not self.embedding.size:
             return self.start
         solve = _Solve(self, noise_precision, log_ratio, rng)
@@ -88,7 +102,7 @@ class MissingDataImputer:
                 solve.precision,
                 solve.precondition,
                 residual.astype(solve.precondition.dtype, copy=False),
-                _ITERATIONS_SHARE * TOLERANCE,
+                _ITERATIONS_SHARE * tolerance,
                 MOST_ITERATIONS - iterations,
                 smallest,
             )
@@ -99,14 +113,14 @@ class MissingDataImputer:
             error = descent.error + math.sqrt(
                 abs(rounding @ solve.precondition(rounding)) / smallest
             )
-            if error <= TOLERANCE:
+            if error <= tolerance:
                 return completion._replace(iterations=iterations)
             if iterations >= MOST_ITERATIONS or not np.isfinite(error):
                 break
         raise _ill_conditioned(
             log_ratio,
             f"after {iterations} iterations the error may still be {error:.2g} posterior standard "
-            f"deviations, against a tolerance of {TOLERANCE}",
+            f"deviations, against a tolerance of {tolerance:.2g}",
         )
 
     def roughly(self, noise_precision: float, log_ratio: float, start: Completion) -> Completion:
@@ -119,6 +133,40 @@ class MissingDataImputer:
             solve.precision, solve.precondition, residual, _ROUGH_TOLERANCE, _ROUGH_ITERATIONS
         )
         return self._completion(start.fill + solve.sd * descent.solution)
+
+    def solver_at(self, log_ratio: float) -> Callable[..., Array]:
+        """Return a function that solves K u = b to a tolerance in √(eᵀKe), from any first guess."""
+        precondition = self.preconditioner(log_ratio)
+        unit, dtype = precondition.unit, precondition.dtype
+        precision = FillPrecision(self.embedding, self.symbol(log_ratio), unit, dtype)
+
+        def solve(given: np.ndarray, tolerance: float, start: Array | None = None) -> Array:
+            scaled = (given / math.sqrt(unit)).astype(dtype, copy=False)
+            if start is not None:
+                scaled -= precision((start * math.sqrt(unit)).astype(dtype))
+            descent = solve_to_tolerance(
+                precision, precondition, scaled, tolerance, MOST_ITERATIONS
+            )
+            if not descent.error <= tolerance:
+                raise _ill_conditioned(log_ratio, "a solve does not converge")
+            return descent.solution / math.sqrt(unit) + (0.0 if start is None else start)
+
+        return solve
+
+    def draw_error(
+        self, log_ratio: float, rng: np.random.Generator, tolerance: float, start: Array | None
+    ) -> tuple[Array, Array]:
+        """Return a draw e of the fill's error at λ = 1, and P|e|² by mode at its mean energy."""
+        embedding, symbol = self.embedding, self.symbol(log_ratio)
+        spectrum = fft.rfftn(rng.standard_normal(embedding.shape, np.float32), norm="ortho")
+        push = embedding.adjoint(np.sqrt(symbol) * spectrum)
+        if (anchoring := embedding.anchoring) is not None:
+            push[: len(anchoring)] += rng.normal(0, np.sqrt(anchoring))
+        fill = self.solver_at(log_ratio)(push, tolerance, start)
+        spectrum = embedding.spectrum(fill, np.zeros(embedding.shape))
+        _, energy, extra = self.projection(Completion(fill, spectrum))
+        energy *= symbol
+        return fill, energy * (len(fill) / ((energy @ embedding.multiplicity).sum() + extra))
 
     def symbol(self, log_ratio: float) -> Array:
         """Return the eigenvalues of P."""

@@ -1,0 +1,299 @@
+"""Quadrature on the embedded route, from the expected spectrum of the complete data.
+
+At one value θ₀ of the hyperparameters, let v be the mean of the complete data and e their error.
+With P the symbol of their precision, and n = 1 - λ₀P₀·E|e|² the observed share of each mode,
+
+    f = Σ P |v|² + the fill's own energy,    g = r log γ - Σ n log P
+
+have the slopes of the exact f and g at θ₀ (Fisher's identity), and about their curvature. So they
+are rebuilt at their own posterior's centre until it stays, as in the EM algorithm (Dempster, Laird
+and Rubin 1977). E|e|² is a mean over seeded draws, whose error falls with the number of modes.
+"""
+
+import gc
+import math
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hiergibbs.errors import ConditioningError, UnsupportedModelError
+from hiergibbs.marginal.breaks import Window
+from hiergibbs.marginal.imputed import CurvesOnly
+from hiergibbs.marginal.posterior import Marginal, RatioNode
+from hiergibbs.marginal.quadrature import Quadrature
+from hiergibbs.model import Model
+from hiergibbs.operators.linear_map import is_constant
+from hiergibbs.solvers.embedded import EmbeddedSolver
+from hiergibbs.solvers.embedded.imputation import Completion, MissingDataImputer
+from hiergibbs.solvers.embedded.structure import recognise
+from hiergibbs.solvers.embedded.surroundings import stationary_variance
+from hiergibbs.solvers.embedded.variances import frame_variances
+from hiergibbs.solvers.spectral.curves import Curves
+from hiergibbs.solvers.spectral.modes import Projection
+from hiergibbs.validation import Array, within_limit
+
+_KNEE_BIN, _LAPLACIAN_BIN = 0.1, 0.05  # in their logarithms
+_MOST_ROUNDS, _LONGEST_STRIDE = 60, 3.0
+# A distance is the typical change of log γl where the data lead. 0.01 moves x by up to 0.05 sd.
+_SETTLED, _NEARLY_SETTLED, _SAME_PRECONDITIONER, _SAME_FILL = 0.002, 0.1, 0.5, 0.01
+_SETTLED_SHARE = 0.03  # of the posterior's own spread
+_PROBED_POINTS, _MOST_PROBES = 2**21, 256
+_SEARCH_ERROR, _ROUGH = 0.001, 50  # of a solve, in sd per √point; its factor in the first round
+_FINAL_ERROR, _FAR = 0.02, 0.02
+_LARGE, _MOST_POINTS = 2**21, 2**26
+
+
+class Point(NamedTuple):
+    """Values of the hyperparameters, with t = log(1 + ℓ²) for the length of `Smooth`."""
+
+    log_noise_precision: float
+    log_ratio: float
+    t: float
+
+
+def can_impute(model: Model) -> bool:
+    """Return whether `ExpectedQuadrature` takes the model, and has anything to fill in."""
+    try:
+        structure = recognise(model.system)
+    except UnsupportedModelError:
+        return False
+    is_even = is_constant(model.system.terms[0].weights)
+    is_complete = is_even and structure.shape == structure.frame_shape
+    return model.keeps_data_terms and len(model.parts) == 1 and not is_complete
+
+
+class ExpectedQuadrature(Quadrature):
+    """A `Quadrature` whose nodes have curves but no solvers; `moments` takes their place.
+
+    Attributes
+    ----------
+    centre
+        The posterior mean.
+    spread
+        The posterior's standard deviation, as a distance.
+    """
+
+    def __init__(self, model: Model) -> None:
+        if not model.keeps_data_terms or len(model.parts) > 1:
+            raise UnsupportedModelError(
+                "solver='embedded' integrates out no components, and no parameter but the length "
+                "of Smooth"
+            )
+        recognised = recognise(model.system).shape
+        within_limit(
+            math.prod(recognised), _MOST_POINTS, "the periodic domain", "crop or bin the data"
+        )
+        self.model, self._source = model, EmbeddedSolver(model.system)
+        self._bins = _Bins(self._source, bool(model.parameters))
+        self._system = replace(model.system, log_constant=lambda: 0.0)  # g has all that varies
+        self._lender: tuple[Point, MissingDataImputer] | None = None
+        self._completion = self._source.imputer.start
+        self._tolerance = _SEARCH_ERROR * math.sqrt(model.system.size)
+        self._settle()
+        solver = self._solver_at(self.centre, _FINAL_ERROR)
+        self._central = self._completion, frame_variances(solver, self.centre.log_ratio)
+        self._central_levels = self._levels(solver, self.centre)
+
+    @property
+    def solver_name(self) -> str:
+        return self._source.name
+
+    def fit(self, position: float, window: Window | None = None) -> tuple[Any, Marginal]:
+        modes, factors = copy(self._source.modes), self._bins.factors(_t(self._values(position)))
+        modes.gain, modes.penalty = self._bins.knees / factors, np.ones(len(factors))
+        modes.multiplicity, modes.smallest_ratio = self._seen, self._smallest_ratio
+        complete = Curves(modes, Projection(modes.gain, self._energy / self._seen, self._extra))
+        unseen = self._system.terms[1].rank - self._seen.sum()
+
+        def curves(log_ratio: Array) -> tuple[Array, Array]:
+            misfit, log_determinant = complete(log_ratio)
+            return misfit, log_determinant + unseen * log_ratio
+
+        source = CurvesOnly(self._system, curves)
+        return source, Marginal(source)
+
+    def condensed(self) -> list[tuple[Callable[[], tuple[Array, Array]], RatioNode]]:
+        """Return a short rule over ℓ and γ, and what gives the moments of x at each node."""
+        rule = [(_t(n.values), own) for n in self.nodes for own in n.marginal.condensed(n.weight)]
+        if self.spread < _SAME_FILL:
+            log_noise = np.concatenate([own.log_noise_precision for _, own in rule])
+            weights = np.concatenate([own.weight * own.noise_weights for _, own in rule])
+            rule = [(self.centre.t, RatioNode(self.centre.log_ratio, 1.0, log_noise, weights))]
+        return [(partial(self._moments, t, own), own) for t, own in rule]
+
+    def draw_x(
+        self, values: dict[str, float], precisions: Array, rng: np.random.Generator
+    ) -> Array:
+        """Return a draw of the reported x, good enough to check the fit."""
+        noise, log_ratio = precisions[0], math.log(precisions[1] / precisions[0])
+        solver = self._solver_at(Point(math.log(noise), log_ratio, _t(values)))
+        completion = self._completed(solver, noise, log_ratio, _t(values), self._tolerance, rng)
+        return solver.system.readout(solver.field(completion, noise, log_ratio, rng))
+
+    def _solver_at(self, point: Point, tolerance: float | None = None) -> EmbeddedSolver:
+        """Return the solver at a point, after solving for the mean fill if given a tolerance."""
+        values = {name: math.sqrt(math.expm1(point.t)) for name in self.model.parameters}
+        solver = self._source.for_priors(self.model.system_at(values))
+        if tolerance:
+            noise = math.exp(point.log_noise_precision)
+            self._completion = self._completed(solver, noise, *point[1:], tolerance)
+        return solver
+
+    def _completed(
+        self,
+        solver: EmbeddedSolver,
+        noise: float,
+        log_ratio: float,
+        t: float,
+        tolerance: float,
+        rng: np.random.Generator | None = None,
+    ) -> Completion:
+        point, imputer = (
+            Point(0.0, log_ratio, t),
+            solver.imputer.anchored(log_ratio, self._completion),
+        )
+        if not self._lender or self._bins.distance(point, self._lender[0]) > _SAME_PRECONDITIONER:
+            self._lender = point, imputer
+            if solver.system.size > _LARGE:
+                gc.collect()  # a cache of preconditioners refers back to its owner
+        solver.imputer = imputer.pinned(self._lender[1])
+        return solver.imputer.complete(noise, log_ratio, rng, tolerance)
+
+    def _moments(self, t: float, node: RatioNode) -> tuple[Array, Array]:
+        """Return the mean of the reported x, and the centre's variances at λ = 1, rescaled."""
+        point = Point(node.noise_weights @ node.log_noise_precision, node.log_ratio, t)
+        # About the centre, the errors of keeping its fill cancel to first order.
+        is_far = node.weight * self._bins.distance(point, self.centre) ** 2 > _FAR**2
+        self._completion, variances = self._central
+        solver = self._solver_at(point, _FINAL_ERROR * is_far)
+        mean = solver.system.readout(solver.field(self._completion, 1.0, node.log_ratio, None))
+        is_observed = solver.system.terms[0].weights > 0
+        factors = np.where(is_observed, *self._levels(solver, point) / self._central_levels)
+        return mean, np.pad(variances * factors, (0, len(mean) - len(variances)))
+
+    def _levels(self, solver: EmbeddedSolver, point: Point) -> Array:
+        """Return what the variances are proportional to: at data, and in a hole."""
+        ratio, share = math.exp(point.log_ratio), solver.imputer.embedding.information
+        return np.array([stationary_variance(solver.modes, ratio, share), 1 / ratio])
+
+    def _settle(self) -> None:
+        """Find the point whose curves have their centre there."""
+        system, embedding = self._source.system, self._source.imputer.embedding
+        odds = min(1 / embedding.information - 1, 1.0)  # of filled-in against observed information
+        probes = min(math.ceil(odds * _PROBED_POINTS / system.size), _MOST_PROBES)
+        fills: list[Array | None] = [None] * -(-probes // 16)  # of the probes in every round
+        log_noise = -2 * math.log(self.model.scales[system.terms[0].name])
+        point = Point(log_noise, system.log_ratio_centre, math.log(2) * bool(self.model.parameters))
+        correction, last, distance, self.spread = None, None, math.inf, 0.0
+        for _ in range(_MOST_ROUNDS):
+            solver = self._solver_at(point, self._tolerance)
+            error = np.zeros(len(self._bins.counts))
+            for seed, start in enumerate(fills):
+                fills[seed], own = self._error(solver, point, seed, start, distance == math.inf)
+                error += own / len(fills)
+            # The other probes change little from here on, so they are made once.
+            is_near = distance < max(_NEARLY_SETTLED, self.spread)
+            if is_near and correction is None and probes > len(fills):
+                others = (self._error(solver, point, k)[1] for k in range(len(fills), probes))
+                correction, last = sum(own - error for own in others) / probes, None
+            self._take(solver, error if correction is None else error + correction)
+            step, is_first = np.subtract(self.centre, point), distance == math.inf
+            distance, stride = self._bins.distance(self.centre, point), step
+            shrinkage = 1 / (1 + odds)
+            # Where much is missing the steps shrink slowly, and the secant gets there sooner.
+            if last is not None and distance < _LONGEST_STRIDE:
+                moved = (point - last[0]) @ self._bins.metric(point)
+                shrinkage = moved @ (last[1] - step) / max(moved @ (point - last[0]), 1e-300)
+                shrinkage = min(max(shrinkage, 0.1, distance / _LONGEST_STRIDE), 1.5)
+                stride = np.r_[step[0], step[1:] / shrinkage]
+            left = distance * max(abs(1 / shrinkage - 1), odds / 2, 0.1)
+            is_settled = left < max(_SETTLED, _SETTLED_SHARE * self.spread) and abs(step[0]) < 1
+            if is_settled and not is_first and (correction is not None or probes == len(fills)):
+                return
+            last = np.array(point), step
+            point = Point(*(point + stride)[:2], max(point.t + stride[2], self.centre.t / 2))
+        raise ConditioningError(
+            "the precisions do not settle on the embedded route, since the data say too little; "
+            "use sample(model)['estimate']"
+        )
+
+    def _error(
+        self,
+        solver: EmbeddedSolver,
+        point: Point,
+        seed: int,
+        start: Array | None = None,
+        is_rough: bool = False,
+    ) -> tuple[Array, Array]:
+        """Return one probe's e, and its λP|e|² summed over each bin."""
+        rng, tolerance = np.random.default_rng(seed), self._tolerance * (_ROUGH if is_rough else 1)
+        fill, shares = solver.imputer.draw_error(point.log_ratio, rng, tolerance, start)
+        return fill, self._bins.sums(shares)
+
+    def _take(self, solver: EmbeddedSolver, error: Array | float) -> None:
+        """Integrate over the curves that this solver's mean fill gives."""
+        _, energy, self._extra = solver.imputer.projection(self._completion)
+        self._energy, self._seen = self._bins.sums(energy), self._bins.counts - error
+        self._smallest_ratio = solver.modes.smallest_ratio
+        super().__init__(self.model)
+        weights = np.concatenate([n.weight * n.marginal.weights.ravel() for n in self.nodes])
+        columns = []
+        for values, _, _, marginal in self.nodes:
+            log_noise, log_prior = marginal.log_precisions
+            columns.append([log_noise, log_prior - log_noise, np.full(len(log_noise), _t(values))])
+        points = np.hstack(columns)
+        self.centre = Point(*points @ weights)
+        covariance = np.cov(points, aweights=weights, ddof=0)
+        self.spread = math.sqrt(abs(np.vdot(covariance, self._bins.metric(self.centre))))
+
+
+def _t(values: dict[str, float]) -> float:
+    return math.log1p(sum(values.values()) ** 2)
+
+
+class _Bins:
+    """The modes that the prior penalises, in groups of about one h/l at every length."""
+
+    def __init__(self, solver: EmbeddedSolver, has_length: bool) -> None:
+        modes, penalty = solver.modes, solver.structure.penalty
+        first = penalty.differences.symbol() if has_length else modes.penalty  # type: ignore[attr-defined]
+        self._multiplicity = modes.multiplicity * (first > 0).astype(np.float32)
+        first = np.maximum(first, first.min(where=first > 0, initial=np.inf))
+        logs = [
+            np.log(np.maximum(modes.gain, 1e-40 * modes.gain.max()) / first).ravel(),
+            np.log(first).ravel() if has_length else np.zeros(first.size),
+        ]
+        rows, columns = (
+            ((own - own.min()) / width).astype(int)
+            for own, width in zip(logs, (_KNEE_BIN, _LAPLACIAN_BIN), strict=True)
+        )
+        self._keys = rows * (columns.max() + 1) + columns
+        self._used = np.flatnonzero(np.bincount(self._keys, self._multiplicity.ravel()))
+        self.counts = self.sums(np.ones(1))
+        self.knees, self._laplacians = (
+            np.exp(self.sums(own.reshape(first.shape)) / self.counts) for own in logs
+        )
+
+    def sums(self, values: np.ndarray) -> Array:
+        """Sum a half spectrum over each bin."""
+        return np.bincount(self._keys, (values * self._multiplicity).ravel())[self._used]
+
+    def factors(self, t: float) -> Array:
+        """Return l over its value at ℓ = 0."""
+        return np.square(1 + math.expm1(t) * self._laplacians)
+
+    def metric(self, point: Point) -> Array:
+        """Return the matrix that gives squared distances from a point."""
+        factors = self.factors(point.t)
+        weights = self.counts * self.knees / (self.knees + math.exp(point.log_ratio) * factors)
+        rates = 2 * math.exp(point.t) * self._laplacians / np.sqrt(factors)
+        slopes = np.array([np.zeros_like(rates), np.ones_like(rates), rates])
+        return (slopes * weights) @ slopes.T / weights.sum()
+
+    def distance(self, point: Point, origin: Point) -> float:
+        step = np.subtract(point, origin)
+        return math.sqrt(abs(step @ self.metric(origin) @ step))

@@ -1,0 +1,88 @@
+"""The weights of the data around each point, as features from which its variance can be learnt.
+
+On each rung of a ladder of weights u, the variances are those of a periodic problem, less a sum of
+the effects of each datum's excess over u alone. Where those cancel, the point has about that
+rung's variance. This is the coherent potential approximation (Soven 1967), made local.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft, ndimage
+
+from hiergibbs.operators.transforms import synthesise
+from hiergibbs.solvers.spectral.transforms import TransformModes
+from hiergibbs.validation import Array
+
+_RUNG, _MOST_RUNGS = 6.0, 40  # the ratio of one weight on the ladder to the next
+_LEAST_SINGLE = 1e-4  # smaller weights drown in the rounding of single precision
+_UNCORRELATED = 0.015
+# These set the units of the features, in which the guess's error varies over about one.
+_SATURATION, _PER_RUNG, _PER_SLOPE = 6.0, 9.0, 4.0
+
+
+class Surroundings(NamedTuple):
+    """A description of each point of the frame."""
+
+    guess: np.ndarray  # of the log variance at λ = 1
+    features: list[np.ndarray]
+    rung: np.ndarray  # whose weight is about the one that the point sees
+    reaches: np.ndarray  # of the correlations, by rung and axis
+
+
+def stationary_variance(modes: TransformModes, ratio: float, share: float = 1.0) -> float:
+    """Return the variance at λ = 1, if data with a share of the largest weight were everywhere."""
+    spread = 1 / (share * modes.gain + ratio * modes.penalty)
+    return float((spread @ modes.multiplicity).sum()) / math.prod(modes.shape)
+
+
+def surroundings(
+    modes: TransformModes, ratio: float, weights: Array, frame: tuple[slice, ...]
+) -> Surroundings:
+    """Go down the ladder until every point of the frame sees more weight than the rung has."""
+    shape, size = modes.shape, math.prod(modes.shape)
+    share, penalty = np.zeros(shape, np.float32), ratio * modes.penalty
+    share[frame] = weights / weights.max()
+    response = np.conjugate(modes.transfer / np.abs(modes.transfer).max(), dtype=np.complex64)
+    excesses, logs, reaches = [], [], []
+    for rung in range(_MOST_RUNGS):
+        level = _RUNG**-rung
+        dtype = np.float32 if level > _LEAST_SINGLE else np.float64
+        spread = 1 / (level * modes.gain + penalty)
+        variance = float((spread @ modes.multiplicity).sum()) / size
+        leverage = float(((spread * modes.gain) @ modes.multiplicity).sum()) / size
+        spread = (spread / variance).astype(dtype)
+        logs.append(math.log(variance))
+        reaches.append(_reach(np.abs(fft.irfftn(spread, shape)) > _UNCORRELATED))
+        # How far the weight of a datum moves the variance at each lag from it.
+        influence = fft.rfftn(np.square(synthesise(spread * response, shape, "periodic")))
+        influence /= level * float(influence.flat[0].real)
+        influence *= fft.rfftn(
+            share / (max(1 - level * leverage, 1e-6) + dtype(leverage) * share), norm="ortho"
+        )
+        seen = synthesise(influence, shape, "periodic")[frame]
+        excesses.append(np.log(np.maximum(seen, 1e-3), dtype=np.float32))
+        if rung and excesses[-1].min() > 0:
+            break
+
+    rise, rungs = np.zeros(weights.shape, np.float32), np.zeros(weights.shape, np.int8)
+    for above, below, step in zip(excesses, excesses[1:], np.diff(logs).tolist(), strict=False):
+        part = np.clip(above / np.minimum(above - below, -1e-6), 0, 1)
+        rise += step * part
+        rungs += part > 0.5
+    for excess, slope in zip(excesses, np.gradient(logs).tolist(), strict=True):
+        np.tanh(excess / _SATURATION, out=excess)
+        excess *= _PER_RUNG * math.sqrt(slope)
+    slopes = [np.abs(np.gradient(rise, axis=axis)) for axis, n in enumerate(rise.shape) if n > 1]
+    slopes.append(ndimage.uniform_filter(rise, 3) - rise)
+    for slope in slopes:
+        slope *= _PER_SLOPE
+    features = [feature.ravel() for feature in (rise, *excesses, *slopes)]
+    return Surroundings(features[0] + logs[0], features, rungs.ravel(), np.array(reaches))
+
+
+def _reach(is_correlated: np.ndarray) -> list[int]:
+    axes = range(is_correlated.ndim)
+    lines = (is_correlated.any(axis=tuple(a for a in axes if a != axis)) for axis in axes)
+    return [int(np.flatnonzero(line[: len(line) // 2 + 1])[-1]) + 2 for line in lines]

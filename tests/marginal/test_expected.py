@@ -1,0 +1,77 @@
+"""`estimate` on the embedded route, against dense algebra and the exact routes."""
+
+import numpy as np
+import pytest
+from scipy import signal
+from skimage.data import camera
+
+import hiergibbs as hg
+from hiergibbs.solvers.cholesky.solver import CholeskySolver
+from tests.solvers.embedded.scenes import bell, scene
+
+pytestmark = pytest.mark.filterwarnings("ignore::hiergibbs.MisfitWarning")
+
+
+def assert_close(found, mean, sd):
+    assert np.abs((found["x_mean"].values.ravel() - mean) / sd).max() < 0.05
+    assert np.abs(found["x_sd"].values.ravel() / sd - 1).max() < 0.05
+
+
+def photograph(side, psf, noise_sd, rng):
+    reach = side + len(psf) - 1
+    y = signal.fftconvolve(camera()[90 : 90 + reach, 170 : 170 + reach] / 255, psf, "valid")
+    return y + noise_sd * rng.standard_normal(y.shape)
+
+
+@pytest.mark.parametrize(
+    ("shape", "taps", "options"),
+    [
+        ((24, 20), (5, 4), {}),
+        ((24, 20), (3, 3), {"order": 2, "hole": True, "missing": 0.05}),
+        ((20, 24), (3, 5), {"order": 0, "bars": True}),
+        ((20, 24), (3, 3), {"boundary": "periodic", "hole": True, "bars": True}),
+        ((20, 24), (3, 3), {"boundary": "periodic"}),
+        ((200,), (7,), {"boundary": "periodic", "missing": 0.1}),
+        ((6, 8, 7), (3, 3, 2), {"hole": True}),
+    ],
+)
+def test_moments_at_fixed_precisions_match_dense_algebra(shape, taps, options):
+    problem = scene(shape, taps, **options)
+    mean, covariance = problem.gaussian(100.0, 3.0)
+    found = hg.estimate(problem.model(100.0, 3.0), solver="embedded")
+    assert_close(found, mean, np.sqrt(np.diag(covariance)))
+
+
+@pytest.mark.parametrize("prior", [hg.GMRF, hg.Smooth])
+def test_inferred_hyperparameters_match_the_exact_route(prior):
+    rng, psf = np.random.default_rng(0), bell(0.8, 3)
+    bars = 0.01 * rng.uniform(0.7, 1.4, (32, 32))
+    y = photograph(32, psf, bars, rng)
+    y[5:11, 20:26] = np.nan
+    blur = hg.Convolution(psf, y.shape, margin=2)
+    model = hg.Model(blur, y, prior(y.shape), hg.GaussianNoise(bars))
+    found, exact = (hg.estimate(model, solver=name) for name in ("embedded", "cholesky"))
+    assert_close(found, exact["x_mean"].values.ravel(), exact["x_sd"].values.ravel())
+    for name in ["noise_sd", "prior_sd", *model.parameters]:
+        width = exact[f"{name}_upper"] - exact[f"{name}_lower"]
+        assert abs(found[f"{name}_median"] - exact[f"{name}_median"]) < 0.05 * width
+        assert 0.7 < (found[f"{name}_upper"] - found[f"{name}_lower"]) / width < 1.1
+
+
+def test_a_large_image_is_not_factorised_and_its_units_do_not_matter(monkeypatch):
+    monkeypatch.setattr(CholeskySolver, "__init__", lambda *_: pytest.fail("factorised"))
+    psf = bell(1.5, 9)
+    y = photograph(192, psf, 0.01, np.random.default_rng(0))
+    found = hg.estimate(hg.Model(hg.Convolution(psf, y.shape), y))
+    assert (found.attrs["solver"], found.attrs["fit"]) == ("embedded", "ok")
+    assert found["noise_sd_median"] == pytest.approx(0.01, rel=0.02)
+    other = hg.estimate(hg.Model(hg.Convolution(1e20 * psf, y.shape), 1e-20 * (y + 1e3)))
+    mean, sd = (1e40 * other[name].values.ravel() for name in ("x_mean", "x_sd"))
+    assert_close(found, mean - 1e3, sd)
+
+
+def test_an_unknown_blur_is_refused():
+    y = photograph(32, bell(1, 5), 0.01, np.random.default_rng(0))
+    blur = hg.Convolution(hg.psf.gaussian(hg.LogUniform(0.5, 2), (5, 5)), y.shape)
+    with pytest.raises(hg.UnsupportedModelError, match="but the length of Smooth; use sample"):
+        hg.estimate(hg.Model(blur, y, hg.GMRF(y.shape)), solver="embedded")
