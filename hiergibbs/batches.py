@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from hiergibbs.errors import ConditioningError
+from hiergibbs.estimation import quick_look, summarise
 from hiergibbs.marginal.quadrature import Pool
 from hiergibbs.model import Model
 from hiergibbs.model.labels import from_container, numbered
@@ -70,8 +71,9 @@ def sample_stack(
     axis: int,
     options: RunOptions,
     shares_operator: bool = True,
+    quick: bool = False,
 ) -> Any:
-    """Sample a model of each slice of `data` along `axis`.
+    """Sample a model of each slice of `data` along `axis`, or with `quick` estimate it.
 
     `examine` takes all slices and their noises, and returns the maker of models and a choice of
     noise, or None, for each slice.
@@ -98,8 +100,8 @@ def sample_stack(
     if np.shape(getattr(noise, "sd", 0)) == given.shape:
         own_noises = [noise.replace(sd=sd) for sd in np.moveaxis(noise.sd, axis, 0)]
 
-    def prepare() -> tuple[Sampler, Layout]:
-        members: dict[int, tuple[Model, Sampler]] = {}
+    def prepare() -> tuple[Any, Layout]:
+        members: dict[int, tuple[Model, Any]] = {}
         errors: dict[int, ValueError] = {}
         is_old = options.extends_first_release
         first_with_gaps: dict[bytes, tuple[Model, Sampler]] = {}
@@ -118,7 +120,10 @@ def sample_stack(
                     model = model if is_old else model.with_margins()
                 is_plain = is_plain and not source_counts(model)  # they are fitted to their own y
                 pool = pools.setdefault(gaps, {}) if is_plain else None
-                members[position] = model, _sampler(model, like and like[1], pool, options)
+                if quick:
+                    members[position] = model, summarise(model, options.solver, always_checks=True)
+                else:
+                    members[position] = model, _sampler(model, like and like[1], pool, options)
                 if is_plain:
                     first_with_gaps.setdefault(gaps, members[position])
             except DATA_SET_FAILURES as error:
@@ -131,13 +136,17 @@ def sample_stack(
         models, samplers = zip(*members.values(), strict=True)
         if dim in models[0].names:
             raise ValueError(f"the name {dim!r} is taken by the axis along which the data stack")
+        reasons = {position: str(error) for position, error in errors.items()}
+        if quick:
+            stack = Stack(dim, values, list(members), reasons, coords, axis)
+            return dict(zip(members, samplers, strict=True)), Layout(models, stack)
         sampler = StackedSampler(samplers, list(members), len(values))
-        sampler.reasons.update({position: str(error) for position, error in errors.items()})
+        sampler.reasons.update(reasons)
         return sampler, Layout(
             models, Stack(dim, values, list(members), sampler.reasons, coords, axis)
         )
 
-    return run_sampler(prepare, options)
+    return quick_look(*prepare()) if quick else run_sampler(prepare, options)
 
 
 def _sampler(model: Model, like: Sampler | None, pool: Pool | None, options: RunOptions) -> Sampler:

@@ -36,6 +36,7 @@ class Deblurring:
     is_free: bool  # of a solver, or a method that needs one, which asks for a Gaussian prior
     sources: str | None  # the name for point sources that were not asked for
     chooses_noise: bool
+    is_quick: bool = False  # so that the noise must stay Gaussian
     bounds_noise: bool = True  # as in `choose_noise`
     like: Choice | None = None  # whose kind of noise is taken over
 
@@ -49,7 +50,7 @@ class Deblurring:
         if self.chooses_noise:
             # If the method or solver cannot take what is found, the check of the fit reports it.
             with suppress(UnsupportedModelError):
-                if not self.is_adaptive:
+                if not (self.is_adaptive or self.is_quick):
                     # The solvers resolve fainter noise than the survey, or say that they cannot.
                     with suppress(ConditioningError):
                         return run(replace(self, bounds_noise=False))
@@ -75,7 +76,7 @@ class Deblurring:
             # Counts imply x ≥ 0, which would cut another prior off at zero.
             allows_counts = self.is_adaptive and are_point_sources(self.components)
             choices = choose_noise(
-                [*sets.values()], allows_counts, self.bounds_noise, self.like, lights
+                [*sets.values()], allows_counts, self.bounds_noise, self.like, lights, self.is_quick
             )
             chosen = dict(zip(sets, choices, strict=True))
         placed = replace(self, components=components)

@@ -6,7 +6,9 @@ import numpy as np
 
 from hiergibbs.batches import sample_stack
 from hiergibbs.deblurring import Deblurring, aligned, shape_of
+from hiergibbs.estimation import quick_look, summarise
 from hiergibbs.operators.psf_checks import channel_psfs, usable_psf
+from hiergibbs.results.layout import Layout
 from hiergibbs.sampling import RunOptions, sample
 from hiergibbs.tiling.choice import checked_core, uses_tiles
 from hiergibbs.tiling.frame import Frame
@@ -28,6 +30,7 @@ def deconvolve(
     nonnegative: bool = False,
     spacing: Any = None,
     tiles: Any = None,
+    quick: bool = False,
     **sample_options: Any,
 ) -> Any:
     """Undo a blur in one to three dimensions, inferring the noise level and the smoothness.
@@ -60,6 +63,9 @@ def deconvolve(
         Whether to work in overlapping tiles, or their side. By default `Adaptive` does on images of
         more than 2¹⁹ pixels and volumes of more than 2²¹, and any prior past 2²⁵. `data` may then
         be a Zarr or Dask array larger than memory, and the result has no draws of x.
+    quick
+        A quick look: `estimate` in place of sampling, under `Smooth` unless a Gaussian `prior` is
+        given. The result has no draws, and of the options below only `solver` matters.
     **sample_options
         As in `sample`.
 
@@ -69,6 +75,10 @@ def deconvolve(
         `result["estimate"]["x_mean"]` and `"x_sd"` have the shape of `data`.
     """
     options = RunOptions(**sample_options)
+    if quick:
+        if options.regions is not None or options.derived:
+            raise ValueError("regions and derived need draws, which quick=True does not make")
+        options, tiles = RunOptions(method="collapsed", solver=options.solver), False
     job = Deblurring(
         _checked_psfs(psf, data, channel_axis, center),
         boundary,
@@ -82,6 +92,7 @@ def deconvolve(
         sources=options.default_sources,
         chooses_noise=getattr(noise, "is_provisional", noise is None)
         and not options.extends_first_release,
+        is_quick=quick,
     )
     shape = shape_of(data)
     if channel_axis is not None:
@@ -91,10 +102,14 @@ def deconvolve(
         return sample_in_tiles(job, frame, checked_core(tiles, shape), options)
 
     def run(job: Deblurring) -> Any:
-        if channel_axis is None:
-            return sample(job.model(data, noise), **sample_options)
-        stack = data, noise, "channel", channel_axis
-        return sample_stack(job.examine, *stack, options, shares_operator=len(job.psfs) == 1)
+        if channel_axis is not None:
+            stack = data, noise, "channel", channel_axis
+            return sample_stack(job.examine, *stack, options, len(job.psfs) == 1, quick)
+        model = job.model(data, noise)
+        if quick:
+            summary = summarise(model, options.solver, always_checks=True)
+            return quick_look({0: summary}, Layout([model]))
+        return sample(model, **sample_options)
 
     return job.attempted(run)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from hiergibbs.validation import Array
 
 # The least noise that is allowed in noise-free data, over their standard deviation.
 _LEAST_NOISE = 2e-3
+_HOLD = 100  # a level that is to be kept counts as this many times the data
 FLAGGED = {Flag.OUTLIER: "outliers", Flag.SATURATED: "saturated data", Flag.FILLED: "filled data"}
 
 
@@ -43,10 +44,12 @@ def choose_noise(
     bounds_noise: bool = True,
     like: Choice | None = None,
     lights: Sequence[Array] | None = None,
+    is_plain: bool = False,
 ) -> list[Choice]:
     """Choose for data sets whose A is a `Convolution`; all get the same kind of noise.
 
     With `bounds_noise`, noise that is too faint to be seen is kept above a least level.
+    With `is_plain` it stays Gaussian and independent, and error bars stand in for the rest.
     With `like`, they get the kind that was chosen for other data of the same frame.
     `lights` are the images of any point sources in each.
     """
@@ -69,10 +72,21 @@ def choose_noise(
             found.is_noise_free = like.is_noise_free
             if like.counts:
                 found.step, found.dark_level = like.counts.gain, like.counts.offset
-    return [
-        _choice(data, found, is_correlated, grows, are_counts)
-        for data, found in zip(sets, surveys, strict=True)
-    ]
+    pairs = list(zip(sets, surveys, strict=True))
+    choices = [_choice(data, found, is_correlated, grows, are_counts) for data, found in pairs]
+    return list(map(_plain, choices, sets, surveys)) if is_plain else choices
+
+
+def _plain(choice: Choice, data: Data, found: Survey) -> Choice:
+    changes = {name: choice.changes[name] for name in choice.changes.keys() & {"sd", "precision"}}
+    if "growth" in choice.changes and found.variance is not None:
+        changes["sd"] = np.sqrt(found.variance / found.variance.mean())
+        changes["precision"] = HalfCauchy(float(data.y[found.flag == 0].std()))
+    # A white level would come from where correlated noise is faintest, and amplify the rest.
+    if "correlation" in choice.changes and found.level and data.noise.sd is None:
+        changes["precision"] = Gamma(_HOLD * data.y.size, _HOLD * data.y.size * found.level**2)
+    findings = [text.replace("taken as lower bounds", "left out") for text in choice.findings]
+    return replace(choice, left_out=choice.flag > Flag.MISSING, findings=findings, changes=changes)
 
 
 def _choice(

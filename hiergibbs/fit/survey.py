@@ -36,6 +36,7 @@ class Survey:
     is_correlated: bool = False
     is_noise_free: bool = False  # but for rounding
     variance: Array | None = None  # of each datum, where it grows with the signal
+    level: float = 0.0  # the sd of white noise as strong as this is, where it rivals the signal
     dark_level: float | None = None  # where the data count photons, each of one step
 
 
@@ -94,7 +95,8 @@ def survey(y: Array, psf: Array | None, is_periodic: bool = False, light: Any = 
     if found.dark_level is None and _is_noise_free(quick, values, spectrum, signal, noise, step):
         found.is_noise_free = True
         return found
-    found.is_correlated = is_correlated
+    found.is_correlated, rivalry = is_correlated, signal * noise / (signal + noise) ** 2
+    found.level = scale * math.sqrt(np.average(noise, weights=rivalry + 1e-300))
     if variance is not None:
         found.variance = variance * scale**2
         excess = np.abs(unit - values[quick.frame])

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from scipy import ndimage, signal
+from skimage.data import camera
+
+import hiergibbs as hg
+from tests.solvers.embedded.scenes import bell
+
+PSF = bell(1.5, 9)
+SCENE = camera()[60:164, 180:284] / 255
+TRUTH, CLEAN = SCENE[4:-4, 4:-4], signal.fftconvolve(SCENE, PSF, "valid")
+NOISE = 0.01 * np.random.default_rng(0).standard_normal(CLEAN.shape)
+
+
+def error_of(result):
+    return np.std(result["estimate"]["x_mean"].values - TRUTH)
+
+
+def test_it_is_the_estimate_of_the_default_model():
+    result = hg.deconvolve(CLEAN + NOISE, PSF, quick=True, draws=10, seed=0)
+    found = hg.estimate(hg.Model(hg.Convolution(PSF, CLEAN.shape), CLEAN + NOISE))
+    assert np.allclose(result["estimate"]["x_sd"], found["x_sd"], rtol=0.02)
+    assert (result.attrs["outcome"], result.attrs["fit"]) == ("quick", "ok")
+    assert result["fit"]["residual"].std() == pytest.approx(0.93, abs=0.07)
+    assert error_of(result) < 0.8 * np.std(CLEAN + NOISE - TRUTH)
+
+
+def test_spoiled_data_are_left_out_and_growing_noise_gets_error_bars():
+    y = CLEAN + NOISE * np.sqrt(0.05 + 4 * CLEAN)
+    y[20, 30], y[:, 50] = 5.0, 0.0
+    result = hg.deconvolve(y, PSF, quick=True)
+    assert "grows with the signal; 1 outlier, left out; 96 filled" in result.attrs["noise"]
+    assert error_of(result) < 0.85 * np.std(CLEAN - TRUTH)
+
+
+def test_correlated_noise_is_not_amplified():
+    with pytest.warns(hg.MisfitWarning):
+        result = hg.deconvolve(CLEAN + 2 * ndimage.uniform_filter(NOISE, 2), PSF, quick=True)
+    assert error_of(result) < 0.85 * np.std(CLEAN - TRUTH)
+
+
+def test_each_channel_is_estimated_alone():
+    y = (CLEAN + NOISE)[:48, :48]
+    with pytest.warns(UserWarning, match="1 of 3 data sets are degenerate"):
+        found = hg.deconvolve(np.dstack([y, 0 * y, 2 * y]), PSF, channel_axis=-1, quick=True)
+    mean, sd = (found["estimate"][name].values for name in ("x_mean", "x_sd"))
+    assert found["estimate"]["degenerate"].values.tolist() == [False, True, False]
+    assert np.isnan(mean[..., 1]).all()
+    assert np.abs((mean[..., 2] - 2 * mean[..., 0]) / sd[..., 2]).max() < 0.05
+
+
+def test_what_needs_draws_is_refused():
+    with pytest.raises(hg.UnsupportedModelError, match="one Gaussian prior"):
+        hg.deconvolve(CLEAN, PSF, nonnegative=True, noise=hg.GaussianNoise(), quick=True)
+    with pytest.raises(ValueError, match="need draws"):
+        hg.deconvolve(CLEAN, PSF, regions=CLEAN > 0.5, quick=True)
