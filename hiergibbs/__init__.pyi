@@ -8,6 +8,7 @@ from .analysis import evidence as evidence
 from .analysis import leave_one_out as leave_one_out
 from .analysis import predict as predict
 from .analysis import with_groups as with_groups
+from .analysis.derivative import derivative as derivative
 from .analysis.design import choose_measurements as choose_measurements
 from .analysis.kalman import kalman as kalman
 from .analysis.sequential import Sequential as Sequential

@@ -119,6 +119,7 @@ def sample_stack(
                     model = build(y, noises[position], choice, position)
                     model = model if is_old else model.with_margins()
                 is_plain = is_plain and not source_counts(model)  # they are fitted to their own y
+                is_plain &= not any(prior.follows_data for prior in model._priors.values())
                 pool = pools.setdefault(gaps, {}) if is_plain else None
                 if quick:
                     members[position] = model, summarise(model, options.solver, always_checks=True)

@@ -7,6 +7,7 @@ import numpy as np
 from hiergibbs.batches import sample_stack
 from hiergibbs.deblurring import Deblurring, aligned, shape_of
 from hiergibbs.estimation import quick_look, summarise
+from hiergibbs.model.series import completed
 from hiergibbs.operators.psf_checks import channel_psfs, usable_psf
 from hiergibbs.results.layout import Layout
 from hiergibbs.sampling import RunOptions, sample
@@ -79,6 +80,8 @@ def deconvolve(
         if options.regions is not None or options.derived:
             raise ValueError("regions and derived need draws, which quick=True does not make")
         options, tiles = RunOptions(method="collapsed", solver=options.solver), False
+    if spacing is None and getattr(prior, "reads_labels", prior is None):
+        data, noise, coords = completed(data, noise, coords, channel_axis)
     job = Deblurring(
         _checked_psfs(psf, data, channel_axis, center),
         boundary,

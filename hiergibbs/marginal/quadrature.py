@@ -286,8 +286,15 @@ class _Search:
     def _next(self, profile: Profile, tolerance: float) -> float | None:
         """Return where to look next: between the slices, or past an end that still has mass."""
         position = None if self._is_length else profile.beside_a_peak(_DEPTH)
+        inner, last = (self._slices[u].log_evidence for u in sorted(self._slices)[-2:])
+        # Refining an end that the evidence is still climbing would creep, so step past it first.
+        if self._is_wary and last > inner + _DEPTH:
+            position = self._past_an_end(profile)
         if position is not None or (position := profile.least_certain(tolerance)) is not None:
             return position
+        return self._past_an_end(profile)
+
+    def _past_an_end(self, profile: Profile) -> float | None:
         known, (low, high) = sorted(self._slices), self._prior.support
         for end, inner, bound in ((*known[:2], low), (*known[:-3:-1], high)):
             if abs(end - bound) < 1e-8 or profile.depth(end) > _DEPTH:

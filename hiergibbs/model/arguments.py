@@ -6,6 +6,7 @@ from typing import Any
 
 from hiergibbs.model.component import Component
 from hiergibbs.model.data import Data, checked_name
+from hiergibbs.model.series import placed
 from hiergibbs.noise import GaussianNoise
 from hiergibbs.operators.metadata import Metadata
 from hiergibbs.priors import Prior
@@ -45,4 +46,4 @@ def checked_components(
     ):
         raise ValueError(f"components must map names to Component objects; got {components!r}")
     found = {checked_name(name): c.for_model(name, data, x) for name, c in components.items()}
-    return {name: component for name, component in found.items() if component}
+    return {name: placed(component, x, data) for name, component in found.items() if component}

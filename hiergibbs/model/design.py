@@ -134,7 +134,9 @@ class Design:
 
     def _constraint(self) -> LinearMap | None:
         rows = [
-            self._padded(index, _basis_of(part))
+            self._padded(
+                index, Identity((part.size,)) if part.penalty.interpolates else _basis_of(part)
+            )
             for index, part in enumerate(self.parts)
             if part.prior.nonnegative and (index or not part.prior.has_link)
         ]

@@ -1,4 +1,4 @@
-"""Names and coordinates of the axes of x and y, read without importing xarray or pandas."""
+"""Names and coordinates of the axes of x and y, as xarray and pandas give them."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -60,9 +60,9 @@ def from_container(container: Any, name: str, shape: Shape) -> Labels | None:
     if hasattr(container, "dims") and hasattr(container, "coords"):
         dims = container.dims[: len(shape)]
         coords = {
-            _free(key): _values(coord.values)
+            _free(key): label_values(coord.values)
             if coord.dims == (key,)
-            else (tuple(map(_free, coord.dims)), _values(coord.values))
+            else (tuple(map(_free, coord.dims)), label_values(coord.values))
             for key, coord in container.coords.items()
             if coord.dims and set(coord.dims) <= set(dims)
         }
@@ -71,7 +71,7 @@ def from_container(container: Any, name: str, shape: Shape) -> Labels | None:
         indexes = container.axes[: len(shape)]
         defaults = numbered(name, shape).dims
         dims = tuple(_free(index.name or d) for index, d in zip(indexes, defaults, strict=True))
-        return Labels(dims, dict(zip(dims, map(_values, indexes), strict=True)))
+        return Labels(dims, dict(zip(dims, map(label_values, indexes), strict=True)))
     return None
 
 
@@ -79,7 +79,7 @@ def from_coords(coords: Any, shape: Shape) -> Labels:
     """Return the labels of a mapping from each dimension's name to its coordinates."""
     if not isinstance(coords, Mapping):
         raise ValueError(f"coords must map each dimension's name to its labels; got {coords!r}")
-    values = {_free(key): _values(labels) for key, labels in coords.items()}
+    values = {_free(key): label_values(labels) for key, labels in coords.items()}
     lengths = {key: labels.shape for key, labels in values.items()}
     if list(lengths.values()) != [(n,) for n in shape]:
         raise ValueError(f"coords must label the axes of shape {shape} in order; got {lengths}")
@@ -91,7 +91,7 @@ def _free(name: Any) -> str:
     return f"{name}_axis" if _TAKEN.fullmatch(name) else name
 
 
-def _values(labels: Any) -> np.ndarray:
+def label_values(labels: Any) -> np.ndarray:
     """Copy labels into types that netCDF and Zarr can hold."""
     if hasattr(labels, "iloc"):
         labels = labels.array
@@ -100,6 +100,12 @@ def _values(labels: Any) -> np.ndarray:
     if getattr(labels, "tz", None) is not None:
         labels = labels.tz_convert(None)
     values = np.array(labels)
+    if values.dtype == object and values.ndim == 1:
+        import pandas as pd
+
+        kind = pd.api.types.infer_dtype(values, skipna=False)
+        if kind in ("date", "datetime", "period"):
+            return label_values((pd.PeriodIndex if kind == "period" else pd.DatetimeIndex)(values))
     if values.dtype == object:
         values = np.array([str(value) for value in values.flat]).reshape(values.shape)
     values.flags.writeable = False

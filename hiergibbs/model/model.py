@@ -16,6 +16,7 @@ from hiergibbs.model.component import Component
 from hiergibbs.model.design import Design, Margins
 from hiergibbs.model.reduction import Reduction, link_for, prior_scales, reduce_data, scale_of
 from hiergibbs.model.reporting import label, variable_names
+from hiergibbs.model.series import on_series
 from hiergibbs.noise import GaussianNoise
 from hiergibbs.operators.domain import domain_of
 from hiergibbs.operators.immutable import Immutable
@@ -90,7 +91,8 @@ class Model(Immutable):
         prior = prior if spacing is None else prior.with_spacing(spacing)
         x = self.x_metadata = metadata_of_x(data, coords)
         self.units = [d.units for d in data.values()]  # of y and of A
-        prior, components = prior.for_unknowns(x), checked_components(components, data, x)
+        prior = on_series(prior.for_unknowns(x), x, data)
+        components = checked_components(components, data, x)
         priors = {"prior": prior} | {f"{name}_prior": c.prior for name, c in components.items()}
         noises = {
             "noise" if len(data) == 1 else f"{name}_noise": d.noise for name, d in data.items()

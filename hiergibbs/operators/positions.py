@@ -1,5 +1,6 @@
 """Where points lie: the steps of a grid and the positions of a series, read from their labels."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,13 +20,32 @@ _METRES = {"km": 1e3, "m": 1.0, "cm": 1e-2, "mm": 1e-3, "nm": 1e-9}
 _METRES |= dict.fromkeys(["um", "\N{MICRO SIGN}m", "\N{GREEK SMALL LETTER MU}m", "micron"], 1e-6)
 
 
+def checked_spacing(spacing: Any, shape: Shape) -> Steps | Array:
+    """Return relative steps, or the positions in mean gaps if there is one for each of a line."""
+    size = math.prod(shape)
+    if size > len(shape) and size in shape and np.shape(spacing) == (size,):
+        import pandas as pd
+
+        positions = positions_of(pd.Index(getattr(spacing, "values", spacing)))
+        return in_mean_gaps(real_array(spacing, "spacing") if positions is None else positions)
+    return relative_steps(spacing, shape)
+
+
+def in_mean_gaps(positions: Array) -> Array:
+    """Return positions from the first, in units of the mean gap between distinct ones."""
+    distinct = np.unique(positions)
+    if len(distinct) < 2:
+        raise ValueError("the positions of a series must not all be equal; pass a plain array")
+    return (positions - distinct[0]) / np.ptp(distinct) * (len(distinct) - 1)
+
+
 def relative_steps(spacing: Any, shape: Shape) -> Steps:
     """Return a grid's steps over the finest, to six digits; None if they are equal."""
     steps = real_array(spacing, "spacing")
     if steps.shape not in ((), (len(shape),)) or (steps <= 0).any():
         raise ValueError(
-            f"spacing must be one positive number, or one for each axis of shape {shape}; "
-            f"got {spacing!r}"
+            f"spacing must be one positive number, one for each axis of shape {shape}, or the "
+            f"position of each point of a line; got {spacing!r}"
         )
     steps, is_long = np.broadcast_to(steps, len(shape)), np.greater(shape, 1)
     ratios = np.where(is_long, steps / steps.min(where=is_long, initial=steps.max()), 1)
@@ -118,7 +138,8 @@ def _is_real(labels: Any) -> bool:
 
 
 def _roughness(values: Array) -> float:
-    return float(np.square(np.diff(values[np.isfinite(values)])).sum())
+    is_seen = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+    return float(np.square(np.diff(values[is_seen], axis=0)).sum())
 
 
 def _days(labels: Any, kind: str) -> Array:
@@ -127,7 +148,7 @@ def _days(labels: Any, kind: str) -> Array:
 
     if kind.startswith("timedelta"):
         return np.asarray(pd.TimedeltaIndex(labels) / pd.Timedelta(days=1))
-    dates = labels.to_timestamp() if kind == "period" else pd.DatetimeIndex(labels)
+    dates = pd.PeriodIndex(labels).to_timestamp() if kind == "period" else pd.DatetimeIndex(labels)
     days = np.asarray((dates - dates.min()) / pd.Timedelta(days=1))
     months = np.asarray(12 * dates.year + dates.month, float)
     # Three days allow for the ends of months, their middles and their first working days.

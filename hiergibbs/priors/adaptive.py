@@ -49,10 +49,10 @@ class Adaptive(Smooth):
     factor = Factor()  # the one that is used depends on the domain
     has_link = True
 
-    def _longest_length(self) -> float:
-        axes = sum(n > 1 for n in self.shape)
+    def _longest_length(self, shape: Shape) -> float:
+        axes = sum(n > 1 for n in shape)
         if axes not in WINDOWS:
-            raise ValueError(f"shape must have 1 to 3 axes longer than 1; got {self.shape}")
+            raise ValueError(f"shape must have 1 to 3 axes longer than 1; got {shape}")
         # A patch on a line holds one difference, so ℓ alone describes what is smooth there.
         return 30 if axes == 1 else 4
 

@@ -35,6 +35,7 @@ class Penalty:
     is_covariance: bool = False
     # For such a prior given as a D: tr(A L⁻¹ Aᵀ) over tr(A Aᵀ).
     variance_gain: Callable[[], float] | None = None
+    interpolates: bool = False  # the basis takes means of z, so z ≥ 0 keeps x nonnegative
     factor: Factor | None = None  # where the prior's own depends on the domain
 
     @property
@@ -72,6 +73,11 @@ class Prior(Immutable, ABC):
             return self
         x = x if x.axes else Metadata(x.unit, self._points.axes)
         return self.replace(mean=self._mean.conform(self.mean, x, "mean"), _mean=x)
+
+    @property
+    def follows_data(self) -> bool:
+        """Whether its unknowns were chosen to suit the data, so that others cannot share them."""
+        return False
 
     def with_spacing(self, spacing: Any) -> Self:
         """Return the prior on a grid with these steps."""

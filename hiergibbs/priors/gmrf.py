@@ -16,8 +16,14 @@ from hiergibbs.operators.domain import Domain
 from hiergibbs.operators.grids import Shape, Steps, as_shape, stack_lines, unit_ramp
 from hiergibbs.operators.inputs import symmetric_matrix
 from hiergibbs.operators.metadata import Metadata
-from hiergibbs.operators.positions import relative_steps, steps_of
-from hiergibbs.priors import roots
+from hiergibbs.operators.positions import (
+    checked_spacing,
+    in_mean_gaps,
+    is_in_order,
+    regular_places,
+    steps_of,
+)
+from hiergibbs.priors import roots, series
 from hiergibbs.priors.base import Penalty, Prior, no_null_space
 from hiergibbs.priors.gaussian import root_penalty
 from hiergibbs.validation import Array, one_of
@@ -29,8 +35,8 @@ class GMRF(Prior):
     Parameters
     ----------
     shape : int or tuple of int
-    order : {0, 1, 2}
-        0 penalises values, 1 slopes and 2 curvature.
+    order : {0, 1, 2, 3, 4}
+        0 penalises values, 1 slopes and 2 curvature. 3 and 4 are for a line with free ends.
     boundary : {None, "zero", "periodic", "reflect", "free"}
         With "zero", "periodic" or "reflect", L is that grid Laplacian to the power `order`.
         "free" takes interior differences only; order 2 is then the thin plate Σᵢⱼ‖DᵢDⱼx‖².
@@ -38,16 +44,23 @@ class GMRF(Prior):
     mean : float or array_like
     precision : float or hyperprior, optional
         δ. The default is a half-Cauchy on δ^-½ whose scale follows the data.
-    spacing : float or tuple of float, optional
-        The step along each axis. Only their ratios matter: δ belongs to the finest. By default
-        they are read from coordinates whose units agree.
+    spacing : float, tuple of float or array_like, optional
+        The step along each axis, or the position of each point of a line. Its unit does not
+        matter: δ belongs to the finest step, or to the mean gap. By default it is read from the
+        index of a series, or from coordinates whose units agree; a number ignores them.
     nonnegative : bool
         Restrict the prior to x ≥ 0.
+
+    Examples
+    --------
+    >>> hg.GMRF((8, 32, 32), order=2, spacing=(0.3, 0.1, 0.1)).spacing
+    (3.0, 1.0, 1.0)
     """
 
     shape: Shape
     is_grid = True
     _graph_penalty: Penalty | None = None
+    nodes: series.Nodes | None = None  # of a series that is not evenly spaced and in order
 
     def __init__(
         self,
@@ -62,23 +75,70 @@ class GMRF(Prior):
     ) -> None:
         super().__init__(mean, precision, nonnegative)
         self.shape = as_shape(shape)
-        self.order = int(one_of(order, "order", (0, 1, 2)))
+        self.order = int(one_of(order, "order", range(5)))
         self.boundary = one_of(boundary, "boundary", (None, *BOUNDARIES))
-        self._reads_labels = spacing is None
-        self.spacing = None if spacing is None else relative_steps(spacing, self.shape)
+        if self.order > 2 and not (self.is_line and self.boundary in (None, "free")):
+            raise ValueError(
+                f"order {order} needs a line with free ends; got shape {self.shape} and "
+                f"boundary={boundary!r}. On other grids, Smooth goes up to the third order"
+            )
+        self.reads_labels = spacing is None
+        self.spacing = None if spacing is None else checked_spacing(spacing, self.shape)
+
+    @property
+    def is_line(self) -> bool:
+        """Whether it ties each point to the next along a single axis."""
+        return self.is_grid and self.order > 0 and sum(n > 1 for n in self.shape) == 1
+
+    @property
+    def positions(self) -> Array | None:
+        """Those of the points of a line, in mean gaps, if it has any."""
+        return self.spacing if isinstance(self.spacing, np.ndarray) else None
 
     @property
     def _steps(self) -> Steps:
-        return self.spacing
+        return self.spacing if isinstance(self.spacing, tuple) else None
+
+    @property
+    def follows_data(self) -> bool:
+        return self.nodes is not None and self.nodes.gap is not None
 
     def with_spacing(self, spacing: Any) -> Self:
-        if not (self._reads_labels and self.is_grid):
+        if not (self.reads_labels and self.is_grid):
             return super().with_spacing(spacing)
-        return self.replace(spacing=relative_steps(spacing, self.shape), _reads_labels=False)
+        return self.replace(spacing=checked_spacing(spacing, self.shape), reads_labels=False)
+
+    def at_positions(
+        self, positions: Array | None, data: series.Observed | None, is_gaussian: bool
+    ) -> Self:
+        """Return the prior of a line at these positions, under Gaussian noise or another."""
+        points = in_mean_gaps(np.arange(max(self.shape)) if positions is None else positions)
+        places = regular_places(points)
+        is_even = is_in_order(places)
+        prior = self.replace(spacing=None if is_even else points, nodes=None)
+        is_gaussian &= self.factor.is_gaussian and not self.nonnegative
+        # Only Gaussian posteriors are solved to the precision that uneven nodes ask for.
+        is_stiff = self.order > 2 and points.max() > series.SAFE_NODES[self.order]
+        if places is not None and not (is_stiff and is_gaussian):
+            return prior if is_even else prior.replace(nodes=series.on_places(places))
+        if self.boundary in ("periodic", "zero"):
+            raise ValueError(
+                f"boundary={self.boundary!r} needs evenly spaced positions; leave it out, or pass "
+                "spacing=1 to ignore them"
+            )
+        if is_gaussian:
+            return prior._with_own_nodes(points, data)
+        degree = 3 if self.order > 1 and not self.nonnegative else 1
+        has_edges = not (self.factor.is_gaussian or self.nonnegative)
+        return prior.replace(nodes=series.on_fine_grid(points, degree, 1 + has_edges))
+
+    def _with_own_nodes(self, points: Array, data: series.Observed | None) -> Self:
+        gap = series.node_gap(points, self.order, data)
+        return self.replace(nodes=series.on_own_points(points, gap, 3 if self.order > 1 else 1))
 
     def for_unknowns(self, x: Metadata) -> Self:
         prior = super().for_unknowns(x)
-        if self._reads_labels and self.is_grid and len(x.axes) > 1:
+        if self.reads_labels and self.is_grid and len(x.axes) > 1:
             return prior.replace(spacing=steps_of(x.axes, self.shape))
         return prior
 
@@ -97,8 +157,8 @@ class GMRF(Prior):
         edges = sparse.csr_array(symmetric_matrix(adjacency, "adjacency"))
         if (edges.data < 0).any():
             raise ValueError(f"adjacency must have no negative weight; got {edges.data.min():g}")
-        prior = cls(edges.shape[0], order=order, **options)
-        if prior.boundary is not None or not prior._reads_labels:
+        prior = cls(edges.shape[0], order=one_of(order, "order", (0, 1, 2)), **options)
+        if prior.boundary is not None or not prior.reads_labels:
             raise ValueError("a graph has no boundary and no spacing; leave that argument out")
         if order == 0:
             return prior.replace(is_grid=False)
@@ -123,6 +183,12 @@ class GMRF(Prior):
     def penalty(self, domain: Domain) -> Penalty:
         if self._graph_penalty is not None:
             return self._graph_penalty
+        if (nodes := self.nodes) is not None:
+            grid = nodes.positions.shape
+            own = (
+                self._on_nodes(nodes) if nodes.gap else self._on_grid(grid, self.boundary or "free")
+            )
+            return replace(own, basis=nodes.basis, interpolates=True)
         if self.boundary is not None or domain.convolution is None:
             return self._on_grid(domain.shape, self.boundary or "free")
         if not domain.is_open:
@@ -135,7 +201,12 @@ class GMRF(Prior):
         return _with_ramps(periodic, axes) if self.order else periodic
 
     def _on_grid(self, shape: Shape, boundary: str) -> Penalty:
+        if self.order > 2:
+            return series.derivative_penalty(np.arange(float(max(shape))), self.order)
         return _grid_penalty(shape, self.order, boundary, self._steps)
+
+    def _on_nodes(self, nodes: series.Nodes) -> Penalty:
+        return series.derivative_penalty(nodes.positions, self.order)
 
 
 @lru_cache(16)

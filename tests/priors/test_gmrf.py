@@ -139,7 +139,7 @@ def test_a_covariance_of_unknowns_in_very_different_units():
         (lambda: hg.GaussianPrior(covariance=np.ones((2, 3))), "square"),
         (lambda: hg.GaussianPrior(structure=np.eye(3), rank=2), "rank=2 is too small"),
         (lambda: hg.GaussianPrior(), "exactly one"),
-        (lambda: hg.GMRF(5, order=3), "order must be one of"),
+        (lambda: hg.GMRF(5, order=5), "order must be one of"),
         (lambda: hg.GMRF(5, precision=-1), "precision must be a positive"),
         (lambda: hg.GMRF.from_graph([[0, -1], [-1, 0]]), "negative weight"),
     ],

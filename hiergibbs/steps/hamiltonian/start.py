@@ -10,7 +10,7 @@ from scipy import ndimage, sparse, special
 from scipy.optimize import lsq_linear
 from scipy.sparse.linalg import aslinearoperator, lsqr
 
-from hiergibbs.operators import GridDifferences
+from hiergibbs.operators import GridDifferences, Identity
 from hiergibbs.operators.blocks import column_blocks
 from hiergibbs.operators.grids import along
 from hiergibbs.operators.linear_map import StructuredOperator, dense, structured
@@ -56,6 +56,13 @@ def first_point(potential: Potential, rng: np.random.Generator) -> Array:
 
 def first_guess(system: System, rng: np.random.Generator) -> Array:
     """Return the data of a blur with plausible detail, or else a rough least squares."""
+    data = system.terms[0]
+    if system.readout.basis is data.matrix and sparse.issparse(data.matrix):
+        # A series interpolates its grid, and least squares would leave zeros between the data.
+        shares = abs(data.matrix).T * data.weights
+        (seen,) = np.nonzero(totals := shares.sum(axis=1))
+        line = np.interp(range(system.size), seen, (shares @ data.target)[seen] / totals[seen])
+        return _SpectralFit(line, Identity(line.shape)).roughened(rng)
     if (grid := _completed(system.terms[0])) is None:
         return _least_squares(system, rng)
     z, blur = np.zeros(system.size), _blur_of(system.terms[0])

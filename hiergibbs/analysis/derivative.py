@@ -1,0 +1,96 @@
+"""The derivative of a series, with its band."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.interpolate import make_interp_spline
+
+from hiergibbs.operators.nodes import thinned
+from hiergibbs.operators.positions import positions_of
+from hiergibbs.results.container import groups_of
+from hiergibbs.results.summary import TAIL
+from hiergibbs.validation import Array, one_of
+
+_FEWEST_DRAWS = 40
+_CLOSEST = 1e-3  # of the mean gap; a difference over less would be mostly rounding
+
+
+def derivative(
+    result: Any, order: int = 1, *, name: str = "x", positions: Any = None
+) -> xr.Dataset:
+    """Return the derivative of a series, in its units per unit of position, with a 95% band.
+
+    Each draw is differentiated along the cubic spline through its values. Dates and durations
+    count in days, a month being a twelfth of 365.2425.
+
+    Parameters
+    ----------
+    result
+        What `sample`, `sample_many` or `deconvolve` returned for a series, with draws of x.
+    order : {1, 2}
+    name : str
+        x, or the name of a component.
+    positions : array_like, optional
+        One for each point. By default they are the series' coordinate, or else 0, 1, 2, ….
+
+    Returns
+    -------
+    xarray.Dataset
+        `derivative_mean`, `derivative_sd`, `derivative_lower` and `derivative_upper`; `plot`
+        draws it.
+
+    Examples
+    --------
+    >>> t = np.random.default_rng(0).uniform(0, 10, 100)
+    >>> y = np.sin(t) + np.random.default_rng(1).normal(0, 0.1, 100)
+    >>> slope = hg.derivative(hg.sample(hg.Model(None, y, coords={"t": t}), seed=0))
+    """
+    one_of(order, "order", (1, 2))
+    draws, dim = _draws_along_line(result, name)
+    labels = draws.indexes[dim] if positions is None else pd.Index(positions)
+    mean = draws.mean(["chain", "draw"])
+    is_numbered = positions is None and "_dim_" in dim
+    points = positions_of(labels.rename(None if is_numbered else dim), mean.values)
+    if points is None and positions is None:
+        points = np.arange(float(len(labels)))
+    if points is None or len(points) != len(mean) or len(np.unique(points)) <= order:
+        raise ValueError(
+            f"positions must be {len(mean)} numbers or dates, of which more than {order} differ"
+        )
+    slopes = _differentiate(points, draws.values.reshape(*mean.shape, -1), order)
+    lower, upper = np.quantile(slopes, [TAIL, 1 - TAIL], axis=-1)
+    parts = {"mean": slopes.mean(-1), "sd": slopes.std(-1, ddof=1), "lower": lower, "upper": upper}
+    is_time = labels.inferred_type.startswith(("date", "timedelta", "period"))
+    per = "day" if is_time else "step" if is_numbered else f"unit of {dim}"
+    return xr.Dataset(
+        {f"derivative_{part}": (mean.dims, values) for part, values in parts.items()},
+        mean.coords,
+        {"of": name, "order": order, "per": per},
+    )
+
+
+def _draws_along_line(result: Any, name: str) -> tuple[xr.DataArray, str]:
+    """Return draws with the series' dimension first, and chain and draw last."""
+    groups = {} if isinstance(result, xr.Dataset) else groups_of(result)
+    draws = groups.get("posterior", {}).get(name)
+    if draws is None or draws.sizes["chain"] * draws.sizes["draw"] < _FEWEST_DRAWS:
+        raise ValueError(
+            f"a derivative needs at least {_FEWEST_DRAWS} draws of {name!r}, which this result "
+            "lacks; use sample(model, keep_x=True)"
+        )
+    stack = groups["estimate"]["degenerate"].dims if "degenerate" in groups["estimate"] else ()
+    dims = [d for d in draws.dims if d not in ("chain", "draw", *stack) and draws.sizes[d] > 1]
+    if len(dims) != 1:
+        raise ValueError(f"a derivative needs a series, but {name} has the axes {dims}")
+    return draws.transpose(dims[0], ..., "chain", "draw"), str(dims[0])
+
+
+def _differentiate(points: Array, draws: Array, order: int) -> Array:
+    distinct, first = np.unique(points, return_index=True)
+    gaps = np.diff(distinct)
+    nodes = thinned(distinct, max(np.median(gaps) / 2, _CLOSEST * gaps.mean()))
+    values = draws[first[np.searchsorted(distinct, nodes)]].astype(float)
+    spline = make_interp_spline(nodes, values, min(3, len(nodes) - 1), check_finite=False)
+    return spline(points, order)
