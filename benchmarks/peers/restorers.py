@@ -1,5 +1,6 @@
 """Point estimates of a blurred scene, each given help that hiergibbs does not get."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,9 @@ def bm3d(y: np.ndarray, psf: np.ndarray, noise_sd: float) -> dict[str, Any]:
 
     profile = bm3d.BM3DProfile()
     profile.num_threads = 1  # more would change the order of its sums from run to run
+    start = time.process_time()
     if psf.size == 1:
-        return {"x_mean": bm3d.bm3d(y, noise_sd, profile)}
-    # Without a channel axis it would broadcast the noise level to a cube.
-    return {"x_mean": bm3d.bm3d_deblurring(y[..., None], noise_sd, psf, profile)}
+        mean = bm3d.bm3d(y, noise_sd, profile)
+    else:  # without a channel axis it would broadcast the noise level to a cube
+        mean = bm3d.bm3d_deblurring(y[..., None], noise_sd, psf, profile)
+    return {"x_mean": mean, "seconds": time.process_time() - start}

@@ -47,7 +47,7 @@ class Frame:
         axes = Metadata.of(data).axes
         axes = self._of_one_channel(axes) if len(axes) > len(self.shape) else axes
         self.y_metadata = Metadata(None, axes)
-        self.x_metadata = self.y_metadata if coords is None else Metadata.of_coords(coords)
+        self.x_metadata = self.y_metadata if coords is None else Metadata.of_coords(coords, None)
 
     def coords_on(self, dims: Collection[str]) -> dict[str, Any]:
         """Return the coordinates that lie along these dimensions alone."""

@@ -86,7 +86,8 @@ def halo_for(blur: Convolution, shape: Shape, ratio: float) -> Shape:
     side = round(_LARGEST_TILE ** (1 / len(shape)) / 2)
     grid = tuple(min(2 * n, max(side, 2 * k)) for n, k in zip(shape, blur.psf.shape, strict=True))
     transfer = Convolution(blur.psf, grid, "periodic", blur.center).transfer()
-    precision = np.abs(transfer) ** 2 + ratio * GridDifferences(grid, 1, "periodic").symbol()
+    roughness = GridDifferences(grid, 1, "periodic").eigenvalues(halved=True)
+    precision = np.abs(transfer) ** 2 + ratio * roughness
     weights = fft.irfftn(transfer.conj() / precision, grid) ** 2 / np.mean(1 / precision)
     halo = []
     for axis, n in enumerate(grid):

@@ -1,7 +1,7 @@
 """The hyperparameters of a frame, inferred from a mosaic of it, and tiles that take them over."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Settings:
     """What the tiles of one channel share; small enough to send with each."""
 
     job: Deblurring
-    precisions: dict[str, float]
+    precisions: dict[str, Any]
     link_scale: float | None
 
     @classmethod

@@ -51,8 +51,9 @@ def sample_in_tiles(job: Deblurring, frame: Frame, core: Shape | None, options: 
             Canvas.check_room(frame)
         with progress_bar(options.progress) as report:
             tiling = run.run_pilots(core, report)
+        pieces = TiledRegions(regions, tiling) if regions else None
         with progress_bar(options.progress) as report:
-            finished = run.run_tiles(tiling, regions and TiledRegions(regions, tiling), report)
+            finished = run.run_tiles(tiling, pieces, report)
     return finished.result()
 
 
@@ -90,7 +91,7 @@ class _TiledRun:
 
     def _options(self, key: tuple[int, ...], **changes: Any) -> RunOptions:
         seed = np.random.SeedSequence(self.seed, spawn_key=key)
-        plain = {"regions": None, "store": None, "time_limit": None}
+        plain: dict[str, Any] = {"regions": None, "store": None, "time_limit": None}
         return replace(self.options, seed=seed, **plain | changes)
 
     def run_pilots(self, core: Shape | None, report: Report) -> Tiling:
@@ -187,14 +188,15 @@ class _TiledRun:
 
         def take_in(until: int) -> None:
             while len(queue) > until:
-                future, *place = queue[0]
+                future, channel, number, tile, y = queue[0]
                 report(len(self.records), total)
                 if self._seconds_left < 0 and not future.done():
                     raise TimeoutError(self._too_early())
                 with suppress(TimeoutError):  # the wait lets Ctrl-C through on every platform
                     fields, record = future.result(timeout=0.2)
-                    canvas.put(*place, fields, record)
-                    self.records[queue.popleft()[1:3]] = record
+                    canvas.put(channel, number, tile, y, fields, record)
+                    self.records[channel, number] = record
+                    queue.popleft()
 
         with ThreadPoolExecutor(cores) as threads:
             try:

@@ -45,8 +45,8 @@ def small_groups(
         return channels[0]
     dim, places, joined = frame.channel_dim, np.arange(frame.channels), {}
     for name in channels[0]:
-        own = [g[name].expand_dims({dim: [k]}) for k, g in zip(pilots, channels, strict=True)]
-        group = xr.concat(own, dim, join="outer").reindex({dim: places})
+        parts = [g[name].expand_dims({dim: [k]}) for k, g in zip(pilots, channels, strict=True)]
+        group = xr.concat(parts, dim, join="outer").reindex({dim: places})
         group = group.transpose("chain", "draw", ..., missing_dims="ignore")
         joined[name] = group.assign_coords(frame.coords_on({dim}))
     joined["estimate"]["degenerate"] = dim, ~np.isin(places, list(pilots))
