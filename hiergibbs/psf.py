@@ -106,11 +106,11 @@ def _sampled(profile: Callable, shape: Shape, names: Sequence[str], **values: fl
 
 
 def microscope(
-    shape: Sequence[int],
     spacing: float | Sequence[float],
     na: float,
     wavelength: float,
     immersion: str | float = "oil",
+    shape: Sequence[int] | None = None,
     *,
     excitation: float | None = None,
     pinhole: float = 1.0,
@@ -123,16 +123,18 @@ def microscope(
 
     Parameters
     ----------
-    shape : tuple of int
-        (planes, rows, columns), or (rows, columns) for the plane in focus.
     spacing : float, or one for each axis
-        The size of a voxel in the sample, in the unit of `wavelength`.
+        The size of a voxel in the sample, in the unit of `wavelength`: along planes, rows and
+        columns, or along the last two for the plane in focus.
     na : float
         The numerical aperture of the objective.
     wavelength : float
         Of the emitted light, in vacuum.
     immersion : {"air", "water", "silicone", "glycerol", "oil"} or float
         The medium in front of the objective, or its refractive index.
+    shape : tuple of int, optional
+        By default it reaches eight times as far as the first dark ring, and four times as far as
+        the first dark point on the axis; for a confocal, three and two times.
     excitation : float, optional
         The wavelength of the laser, which makes the microscope confocal.
     pinhole : float
@@ -140,21 +142,19 @@ def microscope(
 
     Examples
     --------
-    >>> psf = hg.psf.microscope((15, 31, 31), (0.25, 0.1, 0.1), na=1.4, wavelength=0.52)
+    >>> hg.psf.microscope((0.25, 0.1, 0.1), na=1.4, wavelength=0.52, immersion="oil").shape
+    (19, 37, 37)
     """
-    shape, sizes = as_shape(shape), real_array(spacing, "spacing")
-    if len(shape) not in (2, 3) or sizes.shape not in ((), (len(shape),)) or sizes.min() <= 0:
-        raise ValueError(
-            "shape must have 2 or 3 axes, and spacing must be positive along each; "
-            f"got {shape} and {spacing!r}"
-        )
+    sizes, shape = real_array(spacing, "spacing"), None if shape is None else as_shape(shape)
+    axes = len(shape) if shape else max(sizes.size, 2)
+    if axes not in (2, 3) or sizes.shape not in ((), (axes,)) or sizes.min() <= 0:
+        raise ValueError(f"spacing must be positive, for each of 2 or 3 axes; got {spacing!r}")
     if isinstance(immersion, str):
         immersion = IMMERSIONS[one_of(immersion.lower(), "immersion", IMMERSIONS)]
     index, na = positive_number(immersion, "immersion"), positive_number(na, "na")
     if na >= index:
         raise ValueError(f"na must be below the immersion's index, {index:g}; got {na:g}")
-    planes, rows, columns = (1, *shape)[-3:]
-    dz, dy, dx = np.resize(sizes[::-1] if sizes.ndim else sizes, 3)[::-1]
+    dz, dy, dx = (1.0, *np.broadcast_to(sizes, axes))[-3:]
     colours = {"wavelength": wavelength, "excitation": excitation or wavelength}
     for name, colour in colours.items():
         if not 0.05 < (ring := 0.61 * positive_number(colour, name) / na / max(dy, dx)) < 100:
@@ -162,6 +162,11 @@ def microscope(
                 f"the first dark ring would lie {ring:.3g} pixels out; {name} and spacing must "
                 f"be in one unit, and are {colour:g} and {spacing!r}"
             )
+    if shape is None:
+        dark = np.array([1 / (index - math.sqrt(index**2 - na**2)), 0.61 / na, 0.61 / na])
+        reach = wavelength * dark * ((2, 3, 3) if excitation else (4, 8, 8)) / (dz, dy, dx)
+        shape = tuple(2 * max(round(taps), 1) + 1 for taps in reach[-axes:])
+    planes, rows, columns = (1, *shape)[-3:]
     # An odd number of samples across each pixel, about twelve to the radius of the Airy disc.
     finest = min(colours.values()) / na / 20
     fine = 2 * int(max(dy, dx) / finest / 2) + 1

@@ -11,7 +11,7 @@ import hiergibbs as hg
 from hiergibbs.operators.psf_checks import usable_psf
 
 # Sampled finely enough for a spline to shift it.
-WIDEFIELD = hg.psf.microscope((21, 41, 41), (0.15, 0.07, 0.07), 1.4, 0.52)
+WIDEFIELD = hg.psf.microscope((0.15, 0.07, 0.07), 1.4, 0.52, shape=(21, 41, 41))
 RADII = np.hypot(*np.indices((15, 15)) - 7)
 QUICK = {"draws": 5, "chains": 1, "seed": 0}
 
@@ -56,7 +56,7 @@ def test_a_hyperprior_in_place_of_a_width():
 
 def test_a_small_aperture_gives_the_airy_pattern_and_a_sinc_along_the_axis():
     na, step = 0.1, 0.1
-    psf = hg.psf.microscope((41, 1, 121), (4, step, step), na, 0.5, "air")
+    psf = hg.psf.microscope((4, step, step), na, 0.5, "air", (41, 1, 121))
     v = 2 * np.pi / 0.5 * na * step * np.arange(1, 61)
     assert_allclose(psf[20, 0, 61:] / psf.max(), (2 * special.j1(v) / v) ** 2, atol=3e-3)
     z = 4 * np.arange(-20, 21)
@@ -64,15 +64,16 @@ def test_a_small_aperture_gives_the_airy_pattern_and_a_sinc_along_the_axis():
 
 
 def test_every_plane_of_a_widefield_psf_holds_the_same_light():
-    planes = hg.psf.microscope((5, 121, 121), (0.2, 0.2, 0.2), 1.4, 0.52).sum(axis=(1, 2))
+    planes = hg.psf.microscope(0.2, 1.4, 0.52, shape=(5, 121, 121)).sum(axis=(1, 2))
     assert_allclose(planes, 0.2, rtol=2e-3)
 
 
 def test_a_confocal_psf_lies_between_its_closed_forms():
-    optics = (7, 15, 15), (0.2, 0.02, 0.02), 1.2
-    emitted, excited = (hg.psf.microscope(*optics, colour, "water") for colour in (0.6, 0.5))
+    optics, shape = ((0.2, 0.02, 0.02), 1.2), (7, 15, 15)
+    emitted, excited = (hg.psf.microscope(*optics, colour, "water", shape) for colour in (0.6, 0.5))
     closed, wide = (
-        hg.psf.microscope(*optics, 0.6, "water", excitation=0.5, pinhole=p) for p in (0.02, 12)
+        hg.psf.microscope(*optics, 0.6, "water", shape, excitation=0.5, pinhole=p)
+        for p in (0.02, 12)
     )
     product = emitted * excited / (emitted * excited).sum()
     assert_allclose(closed, product, atol=0.01 * product.max())
@@ -82,11 +83,11 @@ def test_a_confocal_psf_lies_between_its_closed_forms():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: hg.psf.microscope((9, 9), 0.1, 1.4, 520), "in one unit"),
-        (lambda: hg.psf.microscope((9, 9), 100, 1.4, 0.52), "in one unit"),
-        (lambda: hg.psf.microscope((9, 9), 0.1, 1.4, 0.52, "water"), "below the immersion"),
-        (lambda: hg.psf.microscope((9, 9), 0.1, 1.4, 0.52, "honey"), "immersion must be one of"),
-        (lambda: hg.psf.microscope((9, 9, 9), (1, 1), 1.4, 0.52), "spacing must be"),
+        (lambda: hg.psf.microscope(0.1, 1.4, 520), "in one unit"),
+        (lambda: hg.psf.microscope(100, 1.4, 0.52), "in one unit"),
+        (lambda: hg.psf.microscope(0.1, 1.4, 0.52, "water"), "below the immersion"),
+        (lambda: hg.psf.microscope(0.1, 1.4, 0.52, "honey"), "immersion must be one of"),
+        (lambda: hg.psf.microscope((1, 1), 1.4, 0.52, shape=(9, 9, 9)), "spacing must be"),
         (lambda: hg.psf.gaussian(0), "sigma must be a positive"),
         (lambda: hg.psf.gaussian((1, 2), 9), "one entry for each axis"),
         (lambda: hg.psf.gaussian(1e6), "size of the PSF"),

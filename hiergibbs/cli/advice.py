@@ -1,19 +1,26 @@
-"""The library's advice on precisions, put in terms of the command line's options."""
+"""The options that stand for what the library's messages advise."""
 
 import re
 
-_ASKS_FOR_A_VALUE = re.compile(r"precision a value|[Ff]ix (the noise|noise_|the precisions|it\b)")
-# Remedies that take a Python object.
-_PYTHON_ONLY = re.compile(
-    r",? or (a|give it a bounded|bound its|bound their) hyperpriors?|, as in noise=\S+"
-)
+_OPTIONS = {
+    r"precision a value|[Ff]ix (the noise|noise_|the precisions)|noise's precision, or": (
+        "--noise-sd and --prior-sd fix the precisions, at 1/sd^2"
+    ),
+    r"gain, offset and read_sd": "give --gain, --offset and --read-noise",
+    r"PoissonNoise": "--counts is Poisson noise",
+    r"growth=True": "--gain infer --read-noise infer lets the noise grow",
+    r"correlation=True": "deconvolve allows for correlation if no option sets the noise",
+    r"set them to NaN": "leave them out with --mask",
+    r"square root as sd": "give them as --variance",
+    r"background component": "give --background",
+    r"from_bead": "--bead does that",
+}
+_ARGUMENTS = "center|nonnegative|regions|saturation|spacing|time_limit"
 
 
 def with_options(message: str) -> str:
-    """Name the options that fix a precision, if the message advises doing so."""
-    message = message.replace("GaussianNoise(growth=True)", "--gain infer --read-noise infer")
-    message = message.replace("gain, offset and read_sd", "--gain, --offset and --read-noise")
-    if not _ASKS_FOR_A_VALUE.search(message):
-        return message
-    message = _PYTHON_ONLY.sub("", message).rstrip(".")
-    return f"{message}. --noise-sd and --prior-sd fix the precisions, at 1/sd^2."
+    """Add to a message how its remedies are spelled on the command line."""
+    hints = [hint for remedy, hint in _OPTIONS.items() if re.search(remedy, message)]
+    for name in dict.fromkeys(re.findall(rf"\b({_ARGUMENTS})=", message)):
+        hints.append(f"{name}= is --{name.replace('_', '-')}")
+    return f"{message.rstrip('.')}. On the command line, {'; '.join(hints)}." if hints else message

@@ -48,6 +48,21 @@ class Table:
                 raise ValueError(f"{self.source}: {self.contents.faults[index]}")
         return np.asarray(self.contents.values[:, list(indices)])
 
+    def positions(self, index: int) -> np.ndarray:
+        """Return a column of numbers, or of dates; 01/02/2024 could be either of two days."""
+        if index not in self.contents.faults:
+            return self.values([index])[:, 0]
+        import pandas as pd
+
+        texts = pd.Series(self.contents.texts[index])
+        dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
+        if (bad := texts[dates.isna() & (texts != "")]).size:
+            raise ValueError(
+                f"{self.source}: the positions must be numbers, or dates such as 2024-01-31; got "
+                f"{bad.iloc[0]!r}. As numbers, {self.contents.faults[index]}"
+            )
+        return dates.dt.tz_localize(None).to_numpy()
+
     def find(self, wanted: Sequence[str]) -> list[int]:
         """Return the columns meant by names, numbers, ranges such as 2-5, lists or "all"."""
         return [index for word in wanted for index in self._find(word.strip())]

@@ -1,8 +1,9 @@
 """From files to the arrays of a problem: which columns, which axis, which order."""
 
 import math
+import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import scipy.sparse
 from hiergibbs.cli.columns import Table
 from hiergibbs.cli.options import Deconvolve, Options
 from hiergibbs.cli.readers import Contents, TextOptions, locate, read
-from hiergibbs.cli.readers.contents import check_size, listing, size_of
+from hiergibbs.cli.readers.contents import Quality, check_size, listing, size_of
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,54 @@ class Measurement:
     batch_axis: int | None = None  # along which the channels or data sets lie
     names: list[str] | None = None  # of the columns
     axis: tuple[str, np.ndarray] | None = None  # name and values of a table's axis
+    saturation: float | None = None
+    axes: str = ""  # a TIFF's letter for each axis
+    slices: dict[str, np.ndarray] = field(default_factory=dict)  # each one's channel, time, plane
+    restore: Callable[[np.ndarray], np.ndarray] = np.asarray  # to the layout of the file
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The shape of one channel or data set."""
+        return tuple(n for axis, n in enumerate(self.values.shape) if axis != self.batch_axis)
+
+    @property
+    def grid_axes(self) -> str:
+        """The letters of its axes."""
+        return "".join(a for axis, a in enumerate(self.axes) if axis != self.batch_axis)
+
+    def with_slices(self, outer: dict[int, str]) -> "Measurement":
+        """Take the slices along these named axes as data sets; several axes become the first."""
+        sizes, first = [self.values.shape[axis] for axis in outer], range(len(outer))
+        slices = {
+            name: i.ravel() for name, i in zip(outer.values(), np.indices(sizes), strict=True)
+        }
+        if len(outer) < 2:
+            return replace(self, batch_axis=next(iter(outer), None), slices=slices)
+        shape = np.moveaxis(self.values, list(outer), first).shape
+        return replace(
+            self.arranged(
+                lambda a: np.moveaxis(a, list(outer), first).reshape(-1, *shape[len(outer) :])
+            ),
+            batch_axis=0,
+            axes="I" + "".join(a for axis, a in enumerate(self.axes) if axis not in outer),
+            slices=slices,
+            restore=lambda part: np.moveaxis(part.reshape(shape), first, list(outer)),
+        )
 
     def arranged(self, arrange: Callable[[np.ndarray], np.ndarray]) -> "Measurement":
         """Change the axes of the data and of their error bars alike."""
         return replace(
             self, values=arrange(self.values), sd=self.sd if self.sd is None else arrange(self.sd)
         )
+
+
+def numbers(text: str, option: str, kind: type = float) -> tuple[Any, ...]:
+    """Return the numbers in a word such as 64,48 or 0.3x0.1x0.1."""
+    words = re.split(r"[,xX×\s]+", text.strip("()[], "))
+    if not all(re.fullmatch(r"\d+" if kind is int else r"\d*\.?\d+(e-?\d+)?", w) for w in words):
+        form = "whole numbers such as 64,48" if kind is int else "numbers such as 0.3,0.1"
+        raise ValueError(f"{option} must be {form}; got {text!r}")
+    return tuple(map(kind, words))
 
 
 def _read(source: str, options: Options, dense: bool = True, **settings: Any) -> Contents:
@@ -76,7 +119,10 @@ def read_measurement(source: str, options: Options, x_column: str | None = None)
     if contents.headings is not None or options.column or options.sd_column or x_column:
         data = _from_table(Table(source, contents), options, x_column)
     else:
-        data = Measurement(contents.values, contents, batch_axis=contents.channel_axis)
+        axes = getattr(contents.header, "axes", "")
+        data = Measurement(contents.values, contents, batch_axis=contents.channel_axis, axes=axes)
+    if contents.quality and not options.image_only:
+        data = _with_quality(data, contents.quality, options)
     if np.iscomplexobj(data.values):
         raise ValueError(f"{source}: the data are complex; stack real and imaginary parts")
     if options.mask:
@@ -95,13 +141,39 @@ def read_measurement(source: str, options: Options, x_column: str | None = None)
     return data
 
 
+def _with_quality(data: Measurement, quality: Quality, options: Options) -> Measurement:
+    """Use what a FITS file says of its own pixels, where no option says otherwise."""
+    bad, used = np.zeros(data.values.shape, bool), []
+    if quality.sd and not (options.sd or options.variance or options.is_counts):
+        name, sd = quality.sd
+        bad = ~((sd > 0) & (sd < np.inf))
+        data = replace(data, sd=np.where(bad, np.nan, sd))
+        used.append(f"error bars from {name}")
+    if quality.mask and not options.mask:
+        bad = bad | quality.mask[1]
+        used.append(f"the mask {quality.mask[0]}")
+    is_saturated = data.values >= ((options.saturation is None and quality.saturation) or np.nan)
+    if is_saturated.any():
+        data = replace(data, saturation=quality.saturation)
+        used.append(f"SATURATE = {quality.saturation:g} ({is_saturated.sum()} pixels)")
+    if 2 * (bad | is_saturated).sum() > bad.size:
+        raise ValueError(
+            f"most pixels are bad or saturated, going by {listing(used)}; --image-only ignores "
+            "these, and --variance, --mask and --saturation replace them"
+        )
+    if used:
+        print(f"From the file: {listing(used)}; {bad.sum()} pixels are left out.")
+    return replace(data, values=np.where(bad, np.nan, data.values)) if bad.any() else data
+
+
 def _shaped_like(data: Measurement, source: str, what: str, options: Options) -> np.ndarray:
-    """Read a value for each datum; a mask may also be one plane, for all channels."""
+    """Read a value for each datum; a mask may also be one plane or stack, for all the others."""
     values, shape, axis = _whole(source, _read(source, options)), data.values.shape, data.batch_axis
     if values.squeeze().shape == data.values.squeeze().shape:
         return values.reshape(shape)
-    if what == "mask" and len(shape) == 3 and values.shape == tuple(np.delete(shape, axis or 0)):
-        return np.expand_dims(values, axis or 0)
+    if what == "mask" and values.ndim > 1 and values.shape == data.grid[-values.ndim :]:
+        values = np.broadcast_to(values, data.grid)
+        return values if axis is None else np.expand_dims(values, axis)
     raise ValueError(
         f"{source}: the {what} {'is' if what == 'mask' else 'are'} {size_of(values.shape)}, "
         f"but the data are {size_of(shape)}"
@@ -124,7 +196,7 @@ def _from_table(table: Table, options: Options, x_column: str | None) -> Measure
     axis = None
     # The first column of a matrix labels nothing.
     if axis_column is not None and (len(chosen) == 1 or table.has_header or axes):
-        axis = table.name(axis_column), table.values([axis_column])[:, 0]
+        axis = table.name(axis_column), table.positions(axis_column)
     if len(table.usable) > 1 and (len(chosen) == 1 or table.has_header):
         against = f" against {axis[0]!r}" if axis else ""
         print(f"The data are {listing(list(map(repr, names)))}{against}.")
@@ -140,9 +212,9 @@ def _whole(source: str, contents: Contents) -> Any:
     return table.values(table.usable)
 
 
-def read_psf(options: Deconvolve) -> np.ndarray:
-    """Read the point-spread function, and say if it is scaled or does not sum to one."""
-    source, column, normalize = options.psf, options.psf_column, options.normalize_psf
+def read_psf_values(source: str, options: Deconvolve) -> tuple[np.ndarray, bool]:
+    """Read the point-spread function; also return whether its scale is a picture's."""
+    column = options.psf_column
     contents = _read(source, options, is_complete=True)
     psf = contents.values
     if contents.headings is not None or column:
@@ -159,49 +231,18 @@ def read_psf(options: Deconvolve) -> np.ndarray:
         psf = np.nan_to_num(psf)  # a transparent pixel passes no light
     if np.iscomplexobj(psf) or not np.isfinite(psf).all() or not psf.any():
         raise ValueError(f"{source}: the PSF must be real, finite and not all zero")
-    psf = psf.astype(float)
-    total = psf.sum()
-    if normalize or (normalize is None and contents.is_integer_picture):
-        if not total > 0:
-            raise ValueError(f"{source}: a PSF that sums to {total:g} cannot be normalized")
-        print(f"The PSF was divided by its sum, {total:g}.")
-        return psf / total
-    if normalize is None and abs(total - 1) > 0.01:
-        print(f"The PSF sums to {total:g} and is used as given; --normalize-psf divides by that.")
-    return psf
+    return psf.astype(float), contents.is_integer_picture
 
 
-def match_psf(
-    data: Measurement, psf: np.ndarray, channel_axis: int | None
-) -> tuple[Measurement, np.ndarray]:
-    """Settle which axis holds channels, and give the PSF as many axes as are left."""
-    ndim = data.values.ndim
-    if channel_axis is not None:
-        if not -ndim <= channel_axis < ndim:
-            raise ValueError(f"--channel-axis {channel_axis} is not an axis of {ndim}-D data")
-        data = replace(data, batch_axis=channel_axis % ndim)
-    elif data.batch_axis is None or (psf.ndim == ndim and data.batch_axis == 0):
-        # Files pad arrays with axes of length one, and TIFF calls three planes colours.
-        if psf.ndim != ndim or data.values.squeeze().ndim == psf.squeeze().ndim:
-            data = data.arranged(np.squeeze)
-        data, ndim = replace(data, batch_axis=None), data.values.ndim
-        if data.contents.is_stack and ndim == 3 and psf.squeeze().ndim == 2:
-            print("Each plane is deconvolved on its own.")
-            data = replace(data, batch_axis=0)
-        elif ndim == 2 and psf.squeeze().ndim == 1 and (data.names or data.axis):
-            data = replace(data, batch_axis=1)
-    axes = ndim - (data.batch_axis is not None)
-    if psf.ndim != axes:
-        psf = np.atleast_1d(psf.squeeze())
-    if psf.ndim != axes:
-        hint = ""
-        if psf.ndim == axes - 1 and data.batch_axis is None:
-            hint = "; to deconvolve each slice along an axis on its own, give --channel-axis"
+def read_regions(source: str, options: Options, grid: tuple[int, ...]) -> np.ndarray:
+    """Read a label for each point of x."""
+    labels = _whole(source, _read(source, options))
+    if labels.squeeze().shape != tuple(n for n in grid if n > 1):
         raise ValueError(
-            f"the PSF is {psf.ndim}-D ({size_of(psf.shape)}) but the data are {axes}-D "
-            f"({size_of(data.values.shape)}{' with channels' * (axes < ndim)}){hint}"
+            f"{source}: the labels are {size_of(labels.shape)}, but x is {size_of(grid)}; they "
+            "must be whole numbers, not colours, and serve all channels"
         )
-    return data, psf
+    return np.nan_to_num(labels).reshape(grid)
 
 
 def read_matrix(source: str, options: Options) -> tuple[Any, bool]:
@@ -236,5 +277,7 @@ def match_matrix(data: Measurement, rows: int, datasets: str | None) -> Measurem
     if datasets not in fitting:
         raise ValueError(f"the matrix has {rows} rows, but the data are {size_of(shape)}")
     names = data.names if datasets == "columns" else None
-    data = replace(data, batch_axis=fitting[datasets], names=names)
-    return data.arranged(lambda part: np.moveaxis(part, fitting[datasets], 0))
+    data = replace(data, names=names, restore=np.transpose if fitting[datasets] else np.asarray)
+    return data.arranged(lambda part: np.moveaxis(part, fitting[datasets], 0)).with_slices(
+        {0: "dataset"}
+    )

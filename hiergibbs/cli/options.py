@@ -48,7 +48,7 @@ def _top(
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """What both commands take: where to write, the model, how to read the data, the run."""
+    """What all commands take: where to write, the model, how to read the data, the run."""
 
     output: Annotated[
         Path, _value("OUT", "A folder for the results, or a name like sharp.tif.", "--output", "-o")
@@ -64,9 +64,11 @@ class Options:
         _choice("Default: adaptive, the sharpest; gmrf, the fastest, with --order or --prior-sd."),
     ] = None
     order: Annotated[
-        int | None, _value("N", "Penalise 0: values, 1: slopes, 2: curvature.", min=0, max=2)
+        int | None, _value("N", "Penalise 0: values, 1: slopes, 2: curvature.", min=0, max=4)
     ] = None
-    nonnegative: Annotated[bool, Option("--nonnegative", help="Keep x at least zero.")] = False
+    nonnegative: Annotated[
+        bool | None, Option(help="Keep x at least zero. Default: with --na, a bead or counts.")
+    ] = None
     background: Annotated[
         bool, Option("--background", help="Also infer a constant that is added to all the data.")
     ] = False
@@ -86,6 +88,9 @@ class Options:
     saturation: Annotated[
         float | None, _value("NUMBER", "Data at or above it are only lower bounds.")
     ] = None
+    image_only: Annotated[
+        bool, Option("--image-only", help="Ignore a FITS file's variance, mask and SATURATE.")
+    ] = False
     counts: Annotated[bool, Option("--counts", help="Photon counts, with Poisson noise.")] = False
     gain: Annotated[
         str | None, _value("NUMBER|infer", "Of counts: data units per photon. Default: 1.")
@@ -106,6 +111,11 @@ class Options:
         list[str] | None, _value("[FILE=]NAME", "Of all text tables, or of one. Default: UTF-8.")
     ] = None
 
+    regions: Annotated[
+        str | None, _value("FILE", "Labels; regions.csv gets the sum of x over each but 0.")
+    ] = None
+
+    time_limit: Annotated[float | None, _value("SECONDS", "Then write the draws so far.")] = None
     draws: Annotated[int | None, _value("N", "Per chain. Default: until converged.", min=1)] = None
     chains: Annotated[int, _value("N", "The number of chains.", min=1)] = 4
     seed: Annotated[int | None, _value("N", "Repeats a run exactly.", min=0)] = None
@@ -139,7 +149,26 @@ class Options:
 @dataclass(frozen=True, kw_only=True)
 class _Blur:
     image: Annotated[str, Argument(metavar="IMAGE", help="The blurred signal, image or volume.")]
-    psf: Annotated[str, _value("FILE", "The point-spread function.")]
+    psf: Annotated[str | None, _value("FILE", "The PSF, or a raw crop around a bead.")] = None
+    bead: Annotated[bool, Option("--bead", help="--psf is a raw bead. Default: detected.")] = False
+    na: Annotated[float | None, _value("NUMBER", "Compute the PSF for this aperture.")] = None
+    immersion: Annotated[
+        str | None, _value("NAME", "air, water, silicone, glycerol, oil or a refractive index.")
+    ] = None
+    wavelength: Annotated[
+        str | None, _value("NM,...", "Emitted in each channel. Default: from an OME file.")
+    ] = None
+    excitation: Annotated[str | None, _value("NM,...", "The lasers of a confocal.")] = None
+    pinhole: Annotated[float, _value("NUMBER", "Of a confocal, in Airy units.")] = 1.0
+    spacing: Annotated[
+        str | None, _value("Z,Y,X", "In microns. Default: the file's.", "--voxel-size", "--spacing")
+    ] = None
+    stars: Annotated[
+        bool | None, Option(help="Fit point sources and write stars.csv. Default: if clear.")
+    ] = None
+    quick: Annotated[
+        bool, Option("--quick", help="A quick look: a Gaussian prior, and no sampling.")
+    ] = False
     boundary: Annotated[
         Literal["open", "zero", "periodic", "reflect"],
         _choice("open: the scene goes on outside the frame."),
@@ -185,6 +214,14 @@ class _Matrix:
 @dataclass(frozen=True)
 class Deconvolve(Options, _Blur):
     """Remove a known blur from a signal, an image or a volume."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_optical = (self.na, self.immersion, self.wavelength, self.excitation) != (None,) * 4
+        if is_optical == bool(self.psf) or (is_optical and None in (self.na, self.immersion)):
+            raise ValueError("give either --psf, or --na with --immersion and --wavelength")
+        if is_optical and self.center:
+            raise ValueError("--center is for a --psf; a computed one is centred")
 
 
 @app.command("solve", epilog=_FILES)

@@ -1,18 +1,19 @@
 """Files out: where they go, checked before the run, and written without clipping."""
 
-import csv
 import io
 import os
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy.io
 
+from hiergibbs import __version__
+from hiergibbs.cli.inputs import Measurement
 from hiergibbs.cli.readers import locate
 from hiergibbs.cli.readers.fits import FitsHeader, import_fits
 from hiergibbs.cli.readers.tiff_header import TiffHeader
@@ -27,15 +28,23 @@ _NOT_WRITTEN = (".npz", ".txt", ".tsv", ".dat", ".xlsx", ".h5", ".mtx", ".zarr",
 
 
 class Outputs(NamedTuple):
-    """The four files of a run."""
+    """The files of a run: four that it always writes, and the others by what they hold."""
 
     mean: Path
     sd: Path
     posterior: Path
     figure: Path
+    extras: dict[str, Path]
+
+    @property
+    def paths(self) -> list[Path]:
+        """All but the quick look, which never stands in the way of a run."""
+        return [*self[:4], *(path for name, path in self.extras.items() if name != "quick")]
 
 
-def plan_outputs(out: Path, asked: str | None, like_data: str, ndim: int) -> Outputs:
+def plan_outputs(
+    out: Path, asked: str | None, like_data: str, ndim: int, tables: Sequence[str]
+) -> Outputs:
     """Name the files: in the folder `out`, or beside it if it has a file's suffix."""
     out = out.expanduser()
     suffix = "" if out.is_dir() else out.suffix.lower()
@@ -54,18 +63,19 @@ def plan_outputs(out: Path, asked: str | None, like_data: str, ndim: int) -> Out
     if chosen == "fits":
         import_fits()
     if not named and suffix != ".nc":
-        names = f"mean.{chosen}", f"sd.{chosen}", "posterior.nc", "figure.png"
-        return Outputs(*(out / name for name in names))
-    stem = re.sub(r"(?i)(?<=.)\.ome$", "", out.stem) if named == "tif" else out.stem
-    ending = out.name.removeprefix(stem) if named else f".{chosen}"
-    names = f"{stem}_mean{ending}", f"{stem}_sd{ending}", f"{stem}.nc", f"{stem}_figure.png"
-    outputs = Outputs(*map(out.with_name, names))
-    return outputs._replace(mean=out) if named else outputs._replace(posterior=out)
+        start, ending, posterior = f"{out}/", f".{chosen}", out / "posterior.nc"
+    else:
+        stem = re.sub(r"(?i)(?<=.)\.ome$", "", out.stem) if named == "tif" else out.stem
+        start, posterior = f"{out.with_name(stem)}_", out.with_name(f"{stem}.nc") if named else out
+        ending = out.name.removeprefix(stem) if named else f".{chosen}"
+    mean, sd, quick = (Path(f"{start}{name}{ending}") for name in ("mean", "sd", "quick"))
+    extras = {"quick": quick} | {name: Path(f"{start}{name}.csv") for name in tables}
+    return Outputs(out if named else mean, sd, posterior, Path(f"{start}figure.png"), extras)
 
 
 def check_outputs(outputs: Outputs, sources: Sequence[str], overwrite: bool) -> None:
     """Raise now what would otherwise spoil the writing after a long run."""
-    for path in outputs:
+    for path in outputs.paths:
         if not path.exists():
             continue
         if path.is_dir():
@@ -81,7 +91,7 @@ def check_outputs(outputs: Outputs, sources: Sequence[str], overwrite: bool) -> 
         raise ValueError(f"{folder} is not a folder; choose another --output")
     try:
         with tempfile.TemporaryDirectory(dir=folder) as trial:
-            for path in outputs:
+            for path in outputs.paths:
                 Path(trial, path.name).touch()
     except OSError as error:
         raise ValueError(f"cannot write in {folder}: {error.strerror}") from error
@@ -104,54 +114,46 @@ def save(files: Mapping[Path, io.BytesIO]) -> None:
         raise OSError(f"cannot write {path}: {error.strerror}") from error
 
 
-@dataclass(frozen=True)
-class AxisLabels:
-    """What the input said about the axes, to be passed on."""
-
-    names: Sequence[str] | None = None
-    axis: tuple[str, np.ndarray] | None = None
-    header: Any = None
-    channel_axis: int | None = None
-    is_transposed: bool = False  # the data sets are columns
-
-
-def encode_estimate(
-    outputs: Outputs, mean: np.ndarray, sd: np.ndarray, labels: AxisLabels
+def encode_fields(
+    files: Mapping[str, Path], fields: Mapping[str, np.ndarray], data: Measurement, command: str
 ) -> dict[Path, io.BytesIO]:
-    """Return the files of the mean and the standard deviation, as floating-point numbers."""
+    """Return the "mean" or "sd" of x as floating-point files, with the axes of the data."""
     # Most viewers want 32 bits, which serve unless their rounding shows beside the uncertainty.
     with np.errstate(over="ignore"):
-        shows = any((abs(part.astype(np.float32) - part) > 1e-3 * sd).any() for part in (mean, sd))
-    file_format, header = _FORMATS[outputs.mean.suffix.lower()], labels.header
-    files = {outputs.mean: io.BytesIO(), outputs.sd: io.BytesIO()}
-    for name, values, file in zip(("mean", "sd"), (mean, sd), files.values(), strict=True):
-        values = values.T if labels.is_transposed else values
+        shows = any(
+            (abs(v.astype(np.float32) - v) > 1e-3 * fields["sd"]).any() for v in fields.values()
+        )
+    encoded = {}
+    for name, path in files.items():
+        values, header = data.restore(fields[name]), data.contents.header
+        file_format, file = _FORMATS[path.suffix.lower()], io.BytesIO()
         if file_format == "tif":
             if not (isinstance(header, TiffHeader) and header.axes.endswith(("YX", "YXS"))):
-                header = TiffHeader.for_array(values.shape, labels.channel_axis)
-            as_ome = outputs.mean.stem.lower().endswith(".ome")
+                channel_axis = data.batch_axis if list(data.slices) == ["channel"] else None
+                header = TiffHeader.for_array(values.shape, channel_axis)
+            as_ome = path.stem.lower().endswith(".ome")
             header.write(file, values if shows else values.astype(np.float32), as_ome)
         elif file_format == "fits":
             header = header if isinstance(header, FitsHeader) else FitsHeader(values.shape)
-            header.write(file, values)
+            header.write(
+                file, values, f"The posterior {name} from hiergibbs {__version__}: {command}"
+            )
         elif file_format == "csv":
-            file.write(_as_csv(name, values, labels).encode())
+            names = [name] if values.ndim == 1 else data.names
+            table = pd.DataFrame(values, columns=names)
+            if data.axis:
+                table.insert(0, data.axis[0], data.axis[1], allow_duplicates=True)
+            file = encode_table(table, has_header=bool(names))
         elif file_format == "npy":
             np.save(file, values)
         else:
             scipy.io.savemat(file, {f"x_{name}": values}, oned_as="column")
-    return files
+        encoded[path] = file
+    return encoded
 
 
-def _as_csv(name: str, values: np.ndarray, labels: AxisLabels) -> str:
-    heading = [name] if values.ndim == 1 else list(labels.names or [])
-    table = values.reshape(len(values), -1)
-    if labels.axis:
-        heading = heading and [labels.axis[0], *heading]
-        table = np.column_stack([labels.axis[1], table])
-    writer = csv.writer(file := io.StringIO())
-    if heading:
-        # A spreadsheet would run a cell that starts like a formula.
-        writer.writerow("'" * text.startswith(("=", "+", "-", "@")) + text for text in heading)
-    writer.writerows(row.tolist() for row in table)
-    return file.getvalue()
+def encode_table(table: pd.DataFrame, has_header: bool = True) -> io.BytesIO:
+    """Return a CSV file of numbers, in which no heading can pass for a spreadsheet's formula."""
+    header: Any = has_header and [re.sub("^(?=[-=+@])", "'", name) for name in table.columns]
+    text = table.to_csv(header=header, index=False, na_rep="nan", lineterminator="\r\n")
+    return io.BytesIO(text.encode())

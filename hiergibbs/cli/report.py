@@ -2,43 +2,42 @@
 
 import io
 import sys
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+import hiergibbs as hg
 from hiergibbs.cli.advice import with_options
-from hiergibbs.cli.outputs import AxisLabels, Outputs, encode_estimate, save
+from hiergibbs.cli.inputs import Measurement
+from hiergibbs.cli.outputs import Outputs, encode_fields, encode_table, save
+from hiergibbs.cli.readers.fits import FitsHeader
 from hiergibbs.plots import plot
 from hiergibbs.plots.contents import batch_dim, scalar_draws
 from hiergibbs.results.container import bulk_ess, groups_of, rhat, to_container
 
 _MOST_LISTED = 4
-# The remedies for a misfit, in terms of the command line.
-_REMEDIES = {
-    "use StudentNoise, or set them to NaN": "leave them out with --mask",
-    "set them to NaN": "leave them out with --mask",
-    "give the noise saturation=": "give --saturation ",
-    "give the noise correlation=True": "deconvolve allows for that if no option sets the noise",
-    "use PoissonNoise for counts, or else growth=True": "give --counts, or --gain infer",
-    "give nonnegative=True with the prior Adaptive": "give --nonnegative with --prior adaptive",
-    "a background component": "--background",
-    "pass their square root as sd": "give them as --variance",
-    "give the noise's precision a hyperprior": "all is well",
-    "the noise's precision, or": "--noise-sd, or",
-}
+_SUMMARIES = ("mean", "sd", "lower", "upper")
 
 
-def deliver(result: Any, warnings: list[str], outputs: Outputs, labels: AxisLabels) -> None:
-    """Write the four files and print the summary; the numbers are saved first."""
-    groups = _labelled(groups_of(result), labels)
+def deliver(
+    result: Any, warnings: list[str], outputs: Outputs, data: Measurement, command: str
+) -> None:
+    """Write the files and print the summary; the numbers are saved first."""
+    groups = _labelled(groups_of(result), data)
     result = to_container(groups, dict(result.attrs))
-    mean, sd = (groups["estimate"][name].values for name in ("x_mean", "x_sd"))
-    posterior, picture = io.BytesIO(), io.BytesIO()
+    files = encode_fields(
+        {"mean": outputs.mean, "sd": outputs.sd}, fields_of(result), data, command
+    )
+    for name, table in _tables(result, data, outputs.extras):
+        files[outputs.extras[name]] = encode_table(table)
+    files[outputs.posterior], picture = io.BytesIO(), io.BytesIO()
     tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=result.attrs), **groups})
-    tree.to_netcdf(posterior, engine="h5netcdf")
-    save({**encode_estimate(outputs, mean, sd, labels), outputs.posterior: posterior})
+    tree.to_netcdf(files[outputs.posterior], engine="h5netcdf")
+    save(files)
     figure = Figure(layout="constrained")
     plot(result, figure=figure)
     figure.savefig(picture, format="png", dpi=130)
@@ -47,19 +46,49 @@ def deliver(result: Any, warnings: list[str], outputs: Outputs, labels: AxisLabe
     for message in dict.fromkeys(warnings):
         if message not in result.attrs.get("notes", "") + result.attrs["fit"]:
             print("warning:", " ".join(message.split()), file=sys.stderr)
-    print("Wrote", ", ".join(map(str, outputs)))
+    print("Wrote", ", ".join(map(str, [*files, outputs.figure])))
 
 
-def _labelled(groups: dict[str, xr.Dataset], labels: AxisLabels) -> dict[str, xr.Dataset]:
+def fields_of(result: Any) -> dict[str, np.ndarray]:
+    """Return the mean and the standard deviation of x."""
+    return {name: result["estimate"][f"x_{name}"].values for name in ("mean", "sd")}
+
+
+def _tables(result: Any, data: Measurement, wanted: Container[str]) -> Iterator[tuple[str, Any]]:
+    """Yield a row for each region and each point source, in each channel."""
+    estimate, tables = result["estimate"], {}
+    if "regions" in wanted:
+        sums = {part.replace("mean", "sum"): estimate[f"region_sum_{part}"] for part in _SUMMARIES}
+        tables["regions"] = pd.DataFrame({name: sums[name].to_series() for name in sums})
+    if "stars" in wanted and "stars_mean" in estimate:
+        table = tables["stars"] = hg.source_table(result)
+        if (
+            isinstance(header := data.contents.header, FitsHeader)
+            and header.shape[-2:] == data.grid
+        ):
+            tables["stars"] = table.assign(**header.sky(table["row"], table["column"]))
+    for name, table in tables.items():
+        if table.index.nlevels > 1:
+            which = estimate.indexes[table.index.names[0]].get_indexer(
+                table.index.get_level_values(0)
+            )
+            levels = {key: index[which] for key, index in data.slices.items()}
+            table = table.droplevel(0).reset_index()
+            yield name, pd.concat([pd.DataFrame(levels), table], axis=1)
+        else:
+            yield name, table.reset_index()
+
+
+def _labelled(groups: dict[str, xr.Dataset], data: Measurement) -> dict[str, xr.Dataset]:
     """Use a table's column names and positions as coordinates."""
     mean = groups["estimate"]["x_mean"]
     batch = batch_dim(mean)
     coords: dict[Any, Any] = {}
     named_dim = mean.dims[0 if batch == "dataset" else -1]
-    if labels.names and named_dim == batch and mean.sizes[batch] == len(labels.names):
-        coords[batch] = (batch, list(labels.names))
-    if labels.axis and mean.dims[0] != batch:
-        name, positions = labels.axis
+    if data.names and named_dim == batch and mean.sizes[batch] == len(data.names):
+        coords[batch] = (batch, list(data.names))
+    if data.axis and mean.dims[0] != batch:
+        name, positions = data.axis
         for dim in (mean.dims[0], groups["observed_data"]["y"].dims[0]):
             coords[dim] = (dim, positions, {"long_name": name})
     return {
@@ -73,6 +102,7 @@ def _summary(groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> str:
     posterior, estimate = groups.get("posterior", xr.Dataset()), groups["estimate"]
     sizes = posterior.sizes
     length = f"{sizes['chain']} chains of {sizes['draw']} draws; method" if sizes else "Method"
+    seed = f", seed {attrs['seed']}" if "seed" in attrs else ""
     rows = [("", "median", "95% interval", "R-hat", "ESS")]
     for name, draws in scalar_draws(posterior).items():
         batch = batch_dim(draws)
@@ -101,18 +131,13 @@ def _summary(groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> str:
         *([*table, ""] if len(rows) > 1 else []),
         f"The mean of x runs from {float(mean.min()):.4g} to {float(mean.max()):.4g}; "
         f"its median standard deviation is {float(sd.median()):.3g}.",
-        f"{length} {attrs['method']}, solver {attrs['solver']}, seed {attrs['seed']}.",
+        f"{length} {attrs['method']}, solver {attrs['solver']}{seed}.",
         *([f"Noise found in the data: {attrs['noise']}."] if "noise" in attrs else []),
+        *([f"Found {attrs['sources']}."] if "sources" in attrs else []),
         *map(with_options, str(attrs.get("notes", "")).splitlines()),
-        "The model fits the data." if attrs["fit"] == "ok" else _in_options(attrs["fit"]),
+        "The model fits the data." if attrs["fit"] == "ok" else with_options(attrs["fit"]),
     ]
     return "\n".join(lines)
-
-
-def _in_options(verdict: str) -> str:
-    for remedy, option in _REMEDIES.items():
-        verdict = verdict.replace(remedy, option)
-    return verdict
 
 
 def _row(name: str, draws: np.ndarray) -> tuple[str, str, str, str, str]:

@@ -158,7 +158,10 @@ class TestFormats:
         np.savez("in.npz", A=np.eye(8), y=np.full(8, 3.0))
         command = f"solve --matrix in.npz:A --data in.npz:y -o out --seed 1 --draws 1000 {keep}"
         assert run(command) == 1
-        assert "a value. --noise-sd and --prior-sd fix" in capsys.readouterr().err
+        assert (
+            "a value or a hyperprior. On the command line, --noise-sd and --prior-sd fix"
+            in capsys.readouterr().err
+        )
         assert run(f"{command} --noise-sd 0.5 --prior-sd 2") == 0
         D = np.diff(np.eye(8), axis=0)
         sd = np.sqrt(np.diag(np.linalg.inv(np.eye(8) / 0.5**2 + D.T @ D / 2**2)))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 Entry = TypeVar("Entry")
 
@@ -22,6 +22,14 @@ class TextOptions:
     is_complete: bool = False  # no value may be missing, so empty rows at the ends are margins
 
 
+class Quality(NamedTuple):
+    """What a FITS file says of its own pixels; each array comes with the name of its extension."""
+
+    sd: tuple[str, Any] | None
+    mask: tuple[str, Any] | None
+    saturation: float | None
+
+
 @dataclass(frozen=True)
 class Contents:
     """The numbers in a file, with what the file says about them."""
@@ -32,9 +40,11 @@ class Contents:
     is_stack: bool = False  # the first axis counts planes
     is_integer_picture: bool = False  # its scale comes from the bit depth
     header: Any = None  # a FitsHeader or a TiffHeader
+    quality: Quality | None = None
     # For tables: each column's header cells, and why a column cannot be used as numbers.
     headings: Sequence[Sequence[str]] | None = None
     faults: Mapping[int, str] = field(default_factory=dict)
+    texts: Mapping[int, Sequence[str]] = field(default_factory=dict)  # the cells of those columns
     usable: Sequence[int] = ()  # all but text, row numbers and empty margins
     axis_column: int | None = None  # evenly spaced, like a time or a channel number
     notes: Sequence[str] = ()  # how rows were read that could have been meant otherwise

@@ -296,6 +296,10 @@ def _convert(
         "csv",
         headings=headings,
         faults=faults,
+        texts={
+            i: [row.cells[i] for row in body if any(row.cells) or len(values) == len(body)]
+            for i in faults
+        },
         usable=usable,
         axis_column=_find_axis(values, usable, any(headings)),
         notes=notes,

@@ -13,8 +13,10 @@ _IMAGEJ_KEYS = "unit|yunit|zunit|tunit|spacing|finterval|[xyz]origin"
 _OME_KEYS = "(PhysicalSize[XYZ]|TimeIncrement)(Unit)?"
 _OME_UNITS = {
     **dict.fromkeys(("um", "micron", "microns", "\\u00B5m"), "µm"),
-    **{"\\u00C5": "Å", "inch": "in", "sec": "s", "msec": "ms", "pixels": "pixel"},
+    **{"\\u00C5": "Å", "inch": "in", "sec": "s", "msec": "ms", "pixels": "pixel", "μm": "µm"},
 }
+_MICRONS = {"Å": 1e-4, "nm": 1e-3, "µm": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
+_CHANNEL_KEYS = "Name|Color|Fluor|AcquisitionMode|E(mission|xcitation)Wavelength(Unit)?"
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,10 @@ class TiffHeader:
             tags |= {"resolution": (x, y), "resolutionunit": page.resolutionunit}
         if file.is_ome:
             pixels = ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels")[index]
-            return cls(axes, tags=tags, ome=_matching(pixels.attrib, _OME_KEYS))
+            channels = [_matching(c.attrib, _CHANNEL_KEYS) for c in pixels.findall("{*}Channel")]
+            is_each = len(channels) == int(pixels.get("SizeC", 1))
+            described = {"Channel": channels} if is_each else {}
+            return cls(axes, tags=tags, ome=_matching(pixels.attrib, _OME_KEYS) | described)
         if not file.is_imagej:
             return cls(axes, tags=tags)
         imagej = _matching(file.imagej_metadata, _IMAGEJ_KEYS)
@@ -64,6 +69,24 @@ class TiffHeader:
             if size and unit:
                 ome |= {key: abs(size), f"{key}Unit": _OME_UNITS.get(unit, unit)}
         return cls(axes, tags=tags, imagej=imagej, ome=ome)
+
+    def voxel_size(self, axes: str) -> tuple[float, ...] | None:
+        """Return the step along each of these axes in µm, if the file gives them all."""
+        if self.imagej is not None and "spacing" not in self.imagej and set(axes) - set("YX"):
+            return None  # ImageJ then shows a step of 1, which is seldom a measured one
+        keys = (f"PhysicalSize{letter}" for letter in re.sub("[IQ]", "Z", axes))
+        steps = tuple(_microns(self.ome or {}, key, "µm") for key in keys)
+        return steps if steps and all(steps) else None
+
+    @property
+    def channels(self) -> list[dict[str, str]]:
+        """What an OME file says of each channel."""
+        return (self.ome or {}).get("Channel", [])
+
+    def wavelengths(self, kind: str) -> list[float]:
+        """Return each channel's "Emission" or "Excitation" wavelength in µm, if all have one."""
+        found = [_microns(channel, f"{kind}Wavelength", "nm") for channel in self.channels]
+        return found if all(found) else []
 
     def write(self, file: IO[bytes], values: np.ndarray, as_ome: bool) -> None:
         """Write an ImageJ or OME file if the input was one; OME if ImageJ's cannot hold it."""
@@ -80,6 +103,12 @@ class TiffHeader:
         elif as_ome or self.ome is not None:
             options |= {"ome": True, "metadata": {"axes": axes, **(self.ome or {})}}
         tifffile.imwrite(file, values, **self.tags, **options)
+
+
+def _microns(metadata: dict[str, Any], key: str, default_unit: str) -> float:
+    """Return a length, or 0 if it is absent or in no unit of a microscope."""
+    unit = metadata.get(f"{key}Unit", default_unit)
+    return abs(float(metadata.get(key, 0))) * _MICRONS.get(_OME_UNITS.get(unit, unit), 0)
 
 
 def _matching(metadata: dict[str, Any], keys: str) -> dict[str, Any]:
