@@ -165,7 +165,7 @@ class ExpectedQuadrature(Quadrature):
 
     def _moments(self, t: float, node: RatioNode) -> tuple[Array, Array]:
         """Return the mean of the reported x, and the centre's variances at λ = 1, rescaled."""
-        point = Point(node.noise_weights @ node.log_noise_precision, node.log_ratio, t)
+        point = Point(float(node.noise_weights @ node.log_noise_precision), node.log_ratio, t)
         # About the centre, the errors of keeping its fill cancel to first order.
         is_far = node.weight * self._bins.distance(point, self.centre) ** 2 > _FAR**2
         self._completion, variances = self._central
@@ -215,7 +215,7 @@ class ExpectedQuadrature(Quadrature):
             if is_settled and not is_first and (correction is not None or probes == len(fills)):
                 return
             last = np.array(point), step
-            point = Point(*(point + stride)[:2], max(point.t + stride[2], self.centre.t / 2))
+            point = Point(*np.maximum(point + stride, [-np.inf, -np.inf, self.centre.t / 2]))
         raise ConditioningError(
             "the precisions do not settle on the embedded route, since the data say too little; "
             "use sample(model)['estimate']"
@@ -280,7 +280,8 @@ class _Bins:
 
     def sums(self, values: np.ndarray) -> Array:
         """Sum a half spectrum over each bin."""
-        return np.bincount(self._keys, (values * self._multiplicity).ravel())[self._used]
+        sums = np.bincount(self._keys, (values * self._multiplicity).ravel())
+        return sums[self._used].astype(float)
 
     def factors(self, t: float) -> Array:
         """Return l over its value at ℓ = 0."""

@@ -15,7 +15,8 @@ from hiergibbs.results.recording import Recording
 from hiergibbs.sampling.blocks import run_blocks
 from hiergibbs.sampling.derived import evaluate
 from hiergibbs.sampling.options import RunOptions
-from hiergibbs.sampling.progress import Report
+from hiergibbs.sampling.progress import Progress, Report
+from hiergibbs.sampling.stopping import likely_length
 from hiergibbs.steps.base import Sampler
 
 if TYPE_CHECKING:
@@ -70,6 +71,10 @@ class Chains:
         self.recording.reserve(length)
         if self.store:
             self.store.reserve(length)
+        if isinstance(report, Progress):
+            last = int(options.draws or likely_length(self.recording))
+            report.expected = self.warmed_up()[1] + last * len(counts)
+            report.is_guess, report.deadline = options.draws is None, self.deadline
         running: dict[Future[None], _Chain] = {}
         waiting = list(self._chains)
         # With an executor the threads only wait for its results, and record them.

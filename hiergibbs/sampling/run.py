@@ -88,7 +88,8 @@ def sample(
         The threads that run the chains (by default one per core), or a `concurrent.futures`
         executor or Dask client to run them on.
     progress
-        Whether to show a bar; by default only in a terminal or a notebook.
+        Whether to show the time left; by default only in a terminal or a notebook, as a bar.
+        Elsewhere `True` prints a line on stderr now and then, the first after three seconds.
     keep_x, memory_budget
         Whether to keep the draws of x, and in how many bytes. Past the budget they are thinned
         evenly and move to `posterior_thinned`. `estimate` uses every draw either way.

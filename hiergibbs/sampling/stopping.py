@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 from scipy import special
@@ -50,6 +51,18 @@ def ending(recording: Recording, is_gaussian: bool) -> str | None:
     return "precise" if recording.watched is not None and is_precise(recording) else None
 
 
+def likely_length(recording: Recording) -> int:
+    """Guess the draws per chain at which a run ends, as errors fall with their root."""
+    length, is_large = min(recording.counts), recording.watched is not None
+    if length < FIRST_PRECISE_LENGTH:
+        return 2 * FIRST_PRECISE_LENGTH if is_large else FIRST_LENGTH
+    sizes = [bulk_ess(draws) for _, draws in islice(_traces(recording, length), 8)]
+    growth = max(SMALLEST_ESS / np.nanmin([np.inf, *sizes]), FIRST_LENGTH / length)
+    if is_large:
+        growth = min(growth, (_share_of_largest_errors(recording) / EXCUSING_SHARE) ** 2)
+    return int(min(growth * length, LONGEST))
+
+
 def watched_entries(layout: Layout) -> np.ndarray | None:
     """Return, for each data set of a large problem, the entries of a flat x that stand for all."""
     size = math.prod(layout.models[0].shape)
@@ -77,13 +90,17 @@ def relative_errors(recording: Recording) -> tuple[Array, Array]:
     return median / math.sqrt(special.chdtri(freedom, 0.5) / freedom), worst
 
 
+def _share_of_largest_errors(recording: Recording) -> float:
+    errors = zip(relative_errors(recording), LARGEST_ERRORS, strict=True)
+    return max(np.max(error / largest) for error, largest in errors)
+
+
 def is_precise(recording: Recording) -> bool:
     """Return whether more draws would change x_mean by a small part of x_sd only."""
     counts = [batches.count if batches else 0 for batches in recording.batches]
     if min(counts) < FIRST_PRECISE_LENGTH or sum(counts) < FEWEST_PRECISE_DRAWS:
         return False
-    errors = zip(relative_errors(recording), LARGEST_ERRORS, strict=True)
-    share = max(np.max(error / largest) for error, largest in errors)
+    share = _share_of_largest_errors(recording)
     # The error includes the gaps between chains. Where it is this small, they show directly that
     # the prior's own hyperparameters, which can mix very slowly, do not move x.
     excused = ("smoothness_length", "prior_precision") if share < EXCUSING_SHARE else ()

@@ -49,10 +49,10 @@ def sample_in_tiles(job: Deblurring, frame: Frame, core: Shape | None, options: 
             stack.enter_context(opened_store(options.folder, run.stored_settings(core, regions)))
         else:
             Canvas.check_room(frame)
-        with progress_bar(options.progress) as report:
+        with progress_bar(options.progress, "Pilot runs, before the tiles") as report:
             tiling = run.run_pilots(core, report)
         pieces = TiledRegions(regions, tiling) if regions else None
-        with progress_bar(options.progress) as report:
+        with progress_bar(options.progress, "Tiles") as report:
             finished = run.run_tiles(tiling, pieces, report)
     return finished.result()
 

@@ -202,6 +202,7 @@ def test_bad_options_are_named(line_model, options, message):
         hg.sample(line_model, **options)
 
 
-def test_the_progress_bar_counts_sweeps(line_model, capsys):
+def test_the_progress_bar_counts_sweeps(line_model, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     hg.sample(line_model, 100, warmup=50, progress=True, method="gibbs")
     assert "600/600" in capsys.readouterr().err

@@ -1,0 +1,47 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import hiergibbs as hg
+from hiergibbs.sampling import progress as module
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    return clock
+
+
+def test_the_time_left_leaves_out_compiling_and_admits_a_guess(clock):
+    progress = module.Progress("Sampling")
+    for clock.now, done in [(0, 0), (20, 1), (21, 2), (22, 3)]:
+        progress(done, 50)
+    assert progress.line() == "Sampling: 6% after 22 s, about 47 s left"
+    progress.expected, progress.is_guess = 603, True
+    assert progress.time_left() == "perhaps 10 min left"
+    progress.deadline = 30
+    assert progress.time_left() == "8 s left until the time limit"
+
+
+def test_lines_come_early_and_then_seldom(clock, capsys):
+    progress = module.Progress("Sampling")
+
+    def ticks():
+        for clock.now in range(200):
+            if clock.now >= 5:
+                progress(clock.now - 5, 195)
+            yield False
+
+    module._print_lines(progress, ticks())
+    lines = capsys.readouterr().err.splitlines()
+    assert lines[:2] == ["Setting up: 4 s so far", "Sampling: 1% after 7 s, about 3 min left"]
+    assert len(lines) == 6
+
+
+@pytest.mark.parametrize("show", [None, True])
+def test_a_short_run_prints_nothing_off_a_terminal(show, clock, capsys):
+    y = np.sin(np.arange(30) / 3) + np.random.default_rng(0).normal(0, 0.3, 30)
+    hg.sample(hg.Model(None, y, hg.GMRF(30, 2)), seed=0, progress=show)
+    assert capsys.readouterr() == ("", "")
