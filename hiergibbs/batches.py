@@ -88,6 +88,8 @@ def sample_stack(
     coords = {}
     if labels := from_container(data, "y", given.shape):
         labelled = xr.DataArray(given, labels.coords, labels.dims, attrs={"units": unit})
+        for name, own in zip(labels.dims, getattr(data, "dims", ()), strict=False):
+            labelled[name].attrs |= data[own].attrs  # the units, on which the spacing depends
         if labels.dims[axis] == numbered("y", given.shape).dims[axis]:
             labelled = labelled.rename({labels.dims[axis]: dim})
         dim = str(labelled.dims[axis])

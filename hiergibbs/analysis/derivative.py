@@ -74,7 +74,7 @@ def derivative(
 def _draws_along_line(result: Any, name: str) -> tuple[xr.DataArray, str]:
     """Return draws with the series' dimension first, and chain and draw last."""
     groups = {} if isinstance(result, xr.Dataset) else groups_of(result)
-    draws = groups.get("posterior", {}).get(name)
+    draws = groups.get("posterior", xr.Dataset()).get(name)
     if draws is None or draws.sizes["chain"] * draws.sizes["draw"] < _FEWEST_DRAWS:
         raise ValueError(
             f"a derivative needs at least {_FEWEST_DRAWS} draws of {name!r}, which this result "

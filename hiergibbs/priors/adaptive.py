@@ -63,7 +63,7 @@ class Adaptive(Smooth):
     def _on_grid(self, shape: Shape, boundary: str) -> Penalty:
         windows = WINDOWS[sum(n > 1 for n in shape)]
         return replace(
-            super()._on_grid(shape, boundary), factor=_factor(shape, boundary, windows, self._steps)
+            super()._on_grid(shape, boundary), factor=_factor(shape, boundary, windows, self.steps)
         )
 
 

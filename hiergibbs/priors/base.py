@@ -11,7 +11,7 @@ import numpy as np
 from hiergibbs.factor import GAUSSIAN, Factor
 from hiergibbs.hyperpriors import Precision, as_precision
 from hiergibbs.operators.domain import Domain
-from hiergibbs.operators.grids import Shape
+from hiergibbs.operators.grids import Shape, Steps
 from hiergibbs.operators.immutable import Immutable
 from hiergibbs.operators.linear_map import LinearMap, Matrix
 from hiergibbs.operators.metadata import Metadata
@@ -73,6 +73,11 @@ class Prior(Immutable, ABC):
             return self
         x = x if x.axes else Metadata(x.unit, self._points.axes)
         return self.replace(mean=self._mean.conform(self.mean, x, "mean"), _mean=x)
+
+    @property
+    def steps(self) -> Steps:
+        """Those of its grid, over the finest; None if they are equal."""
+        return None
 
     @property
     def follows_data(self) -> bool:

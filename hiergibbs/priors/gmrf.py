@@ -96,7 +96,7 @@ class GMRF(Prior):
         return self.spacing if isinstance(self.spacing, np.ndarray) else None
 
     @property
-    def _steps(self) -> Steps:
+    def steps(self) -> Steps:
         return self.spacing if isinstance(self.spacing, tuple) else None
 
     @property
@@ -203,7 +203,7 @@ class GMRF(Prior):
     def _on_grid(self, shape: Shape, boundary: str) -> Penalty:
         if self.order > 2:
             return series.derivative_penalty(np.arange(float(max(shape))), self.order)
-        return _grid_penalty(shape, self.order, boundary, self._steps)
+        return _grid_penalty(shape, self.order, boundary, self.steps)
 
     def _on_nodes(self, nodes: series.Nodes) -> Penalty:
         return series.derivative_penalty(nodes.positions, self.order)

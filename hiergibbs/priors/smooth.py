@@ -121,7 +121,7 @@ class Smooth(GMRF):
         first = super()._on_grid(shape, boundary)
         if not self._value:
             return first
-        matrix = SmoothedDifferences(shape, self._value, boundary, self._steps)
+        matrix = SmoothedDifferences(shape, self._value, boundary, self.steps)
         # The trace stays that of the first order, since δ belongs to the long distances.
         determinant = partial(_log_pseudo_determinant, matrix)
         return replace(first, matrix=matrix, find_log_determinant=determinant)

@@ -117,7 +117,10 @@ class Layout:
             dims = value[0] if isinstance(value, tuple) else getattr(value, "dims", name)
             if set(np.atleast_1d(dims)) <= sizes.keys():
                 used[name] = value
-        return xr.Dataset(variables, used | dict(coords or {}))
+        dataset = xr.Dataset(variables, used | dict(coords or {}))
+        if "x_mean" in dataset and (steps := self.models[0].prior.steps):
+            dataset["x_mean"].attrs["spacing"] = list(steps)
+        return dataset
 
     def user_order(self, dims: tuple[str, ...], values: np.ndarray) -> Labelled:
         """Move the axis of a stack to where the user holds it."""

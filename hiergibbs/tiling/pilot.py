@@ -67,7 +67,7 @@ class Settings:
 def of_channel(job: Deblurring, frame: Frame, channel: int) -> Deblurring:
     """Return the job for plain pieces of one channel, with what the frame's labels imply."""
     psf, spacing = aligned(job.psfs[channel % len(job.psfs)], frame.y_metadata), job.spacing
-    if spacing is None and getattr(job.prior, "_reads_labels", True) and len(frame.shape) > 1:
+    if spacing is None and getattr(job.prior, "reads_labels", True) and len(frame.shape) > 1:
         spacing = steps_of(frame.x_metadata.axes, frame.shape)
     return replace(job, psfs=[psf], spacing=spacing, coords=None)
 

@@ -87,14 +87,15 @@ def test_the_default_does_as_well_as_a_cross_validated_spline_on_average():
     assert ours < 1.1 * theirs
 
 
-def test_the_bands_of_the_derivatives_cover():
-    result = hg.sample(hg.Model(None, pd.Series(Y, pd.Index(T, name="t"))), 100, seed=0, cores=1)
-    for k, truth in (1, np.cos(T)), (2, -np.sin(T)):
-        band = hg.derivative(result, k)
-        assert (band["derivative_lower"] * band["derivative_upper"] > 0).mean() > 0.5
-        assert (
-            (band["derivative_lower"] < truth) & (band["derivative_upper"] > truth)
-        ).mean() > 0.9
+@pytest.mark.parametrize(
+    ("order", "prior", "truth"), [(1, None, np.cos(T)), (2, hg.GMRF(120, 4), -np.sin(T))]
+)
+def test_the_band_of_a_derivative_covers_it_and_settles_its_sign(order, prior, truth):
+    model = hg.Model(None, pd.Series(Y, pd.Index(T, name="t")), prior)
+    band = hg.derivative(hg.sample(model, 100, seed=0, cores=1), order)
+    lower, upper = band["derivative_lower"], band["derivative_upper"]
+    assert ((lower < truth) & (upper > truth)).mean() > 0.9
+    assert (lower * upper > 0).mean() > 0.5
 
 
 def test_the_answer_depends_on_neither_order_nor_units_nor_container():

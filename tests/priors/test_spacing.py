@@ -12,6 +12,8 @@ from hiergibbs.operators.linear_map import dense
 from tests.exact import DensePosterior, assert_posterior, gamma_density
 from tests.matrices import blur_matrix, structure_matrix
 
+pytestmark = pytest.mark.filterwarnings("ignore:The data do not determine")
+
 SHAPE, SPACING, STEPS = (4, 1, 5, 3), (0.9, 0.1, 0.3, 0.6), (3, 1, 1, 2)
 PSF = np.outer([0.15, 0.7, 0.15], [0.2, 0.6, 0.2])
 
@@ -126,6 +128,14 @@ def test_deconvolve_gives_the_same_answer_in_any_unit():
     )
     np.testing.assert_array_equal(read, given)
     assert np.abs(read - ignored).max() > 0.01
+
+
+@pytest.mark.parametrize(("unit", "expected"), [("nm", [3, 1]), ("s", None)])
+def test_each_channel_keeps_the_units_of_the_coordinates(unit, expected):
+    stack = xr.concat([labelled("zx", (300, 0.1), (unit, "µm"))] * 2, "colour")
+    options = {"prior": hg.GMRF((6, 5)), "noise": hg.GaussianNoise(), "quick": True}
+    mean = hg.deconvolve(stack, PSF, "reflect", 0, **options)["estimate"]["x_mean"]
+    assert mean.attrs.get("spacing") == expected
 
 
 @pytest.mark.parametrize("spacing", [0, (1, -1), (1, 2, 3), (1, np.nan), "1 µm"])

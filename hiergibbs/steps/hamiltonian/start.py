@@ -59,7 +59,7 @@ def first_guess(system: System, rng: np.random.Generator) -> Array:
     data = system.terms[0]
     if system.readout.basis is data.matrix and sparse.issparse(data.matrix):
         # A series interpolates its grid, and least squares would leave zeros between the data.
-        shares = abs(data.matrix).T * data.weights
+        shares = abs(sparse.csr_array(data.matrix)).T * data.weights
         (seen,) = np.nonzero(totals := shares.sum(axis=1))
         line = np.interp(range(system.size), seen, (shares @ data.target)[seen] / totals[seen])
         return _SpectralFit(line, Identity(line.shape)).roughened(rng)
