@@ -7,12 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from hiergibbs.hyperpriors import Hyperprior, Precision
-from hiergibbs.link import Link
+from hiergibbs.link import SPARSE_POWER, Link
 from hiergibbs.model.design import Design, Margins
 from hiergibbs.model.flat_fit import FlatFit
 from hiergibbs.operators.blocks import spans
+from hiergibbs.operators.linear_map import dense, gram
 from hiergibbs.system import Readout
 from hiergibbs.validation import Array
+
+_LONGEST_SPARSE = 400  # unknowns; a high power needs the dense mass matrix
+_FEW, _FAINT = 12, 0.01  # singular values, above this share of the largest
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,4 +96,17 @@ def link_for(design: Design, reduction: Reduction) -> Link:
     image = design.matrices[0] @ (np.arange(design.size) < size)
     gain = max(weights @ np.square(image), design.traces[0, 0])
     level = math.sqrt(weights @ np.square(reduction.targets[0]) / gain) or 1.0
-    return Link(size, level / 2)
+    return Link(size, level / 2, SPARSE_POWER if _is_barely_seen(design) else 2)
+
+
+def _is_barely_seen(design: Design) -> bool:
+    """Whether x is a short line of which A shows only a few combinations, as in a decay."""
+    part = design.parts[0]
+    if design.size > _LONGEST_SPARSE or max(part.domain.shape) < part.size:
+        return False
+    values = np.zeros((part.size, part.size))
+    for matrix, weighting in zip(design.matrices, design.weightings, strict=True):
+        products = dense(gram(matrix, weighting.weights))[: part.size, : part.size]
+        values = values + products / (products.trace() or 1.0)
+    values = np.linalg.eigvalsh(values)
+    return np.count_nonzero(values > _FAINT**2 * values[-1]) <= min(_FEW, part.size / 2)

@@ -26,10 +26,10 @@ class LineWindows:
         members = sources[windows[:, None] + np.add.outer(starts, offsets).ravel()]
         owners, places = np.nonzero(members >= 0)
         entries = np.ones(len(owners)), (owners, members[owners, places])
-        self._sums = sparse.csr_array(entries, (len(windows), rows))
-        self._spread, self.shapes = self._sums.T.tocsr(), freedoms[windows].astype(float) / 2
+        self.sums = sparse.csr_array(entries, (len(windows), rows))
+        self._spread, self.shapes = self.sums.T.tocsr(), freedoms[windows].astype(float) / 2
 
     def draw_weights(self, residuals: Array, precision: float, rng: np.random.Generator) -> Array:
         """Draw each Λ, and return for each row the sum over the windows that hold it."""
-        rates = (self.identity + precision * (self._sums @ residuals**2)) / 2
+        rates = (self.identity + precision * (self.sums @ residuals**2)) / 2
         return self._spread @ (rng.standard_gamma(self.shapes) / rates)

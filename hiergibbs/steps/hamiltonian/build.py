@@ -9,6 +9,7 @@ from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.model import Model
 from hiergibbs.noise.likelihood import Likelihood
 from hiergibbs.steps.base import State, Step
+from hiergibbs.steps.hamiltonian.decay import DecayStep, is_decay
 from hiergibbs.steps.hamiltonian.noise import NoiseStep
 from hiergibbs.steps.hamiltonian.positivity import constrained_entries
 from hiergibbs.steps.hamiltonian.step import HamiltonianStep
@@ -57,7 +58,7 @@ def hamiltonian_sampler(model: Model) -> StepSampler:
     warmup = int(np.clip(4000 / math.sqrt(system.size), *_WARMUPS))
     # The mass matrix has to follow the spectrum of correlated errors, which settles slowly.
     warmup *= 1 if all(term.factor.is_independent for term in system.terms) else 2
-    step = HamiltonianStep(model)
+    step = (DecayStep if is_decay(system) else HamiltonianStep)(model)
     noises = [k for k, term in enumerate(system.terms) if isinstance(term.factor, Likelihood)]
     steps = [step, *(NoiseStep(step.potential, k) for k in noises), DrawDataWeights(model)]
     return StepSampler(system, steps, "hamiltonian", "none", warmup, model=model)

@@ -80,10 +80,10 @@ class NoiseStep(Step):
                 return -math.inf
             moved.update({"z": new, key: np.where(is_offset, u, state[key])})
             latent, log_jacobian = new, 0.0
-            if link:  # x is a multiple of the latent field squared
-                ratios = new[is_x] / z[is_x]
-                latent = moved["latent"] = np.r_[state["latent"][is_x] * ratios**0.5, new[~is_x]]
-                log_jacobian = -np.log(ratios).sum() / 2
+            if link:  # x is a multiple of a power of the latent field
+                ratios = (new[is_x] / z[is_x]) ** (1 / link.power)
+                latent = moved["latent"] = np.r_[state["latent"][is_x] * ratios, new[~is_x]]
+                log_jacobian = (1 - link.power) * np.log(ratios).sum()
             inputs = [new if t.is_data else latent for t in system.terms]
             energy = self.potential.given(state | moved).energy(system, inputs, state["point"])
             return float(prior.log_density(u) + log_jacobian - energy)
