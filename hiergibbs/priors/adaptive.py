@@ -38,7 +38,7 @@ class Adaptive(Smooth):
     boundary, mean, precision, spacing
         As for `GMRF`.
     nonnegative : bool
-        Put the prior on a field whose square is x, so that it expects zeros.
+        Put the prior on a field whose square (in a decay, sixth power) is x, to expect zeros.
 
     Examples
     --------

@@ -91,7 +91,10 @@ def estimate_notes(estimate: xr.Dataset, layout: Layout) -> list[str]:
             f"{len(places)} of {len(layout.stack.data)} data sets are degenerate, and their "
             f"estimates NaN (counting from 0: {listed}). In the first, {reason}."
         )
-    for name in layout.models[0].system.hyperpriors:
+    system = layout.models[0].system
+    for name in system.hyperpriors:
+        if name == "prior" and system.link:
+            continue  # the scale of the latent field where x is zero, which means nothing for x
         lower, upper = (estimate.variables[f"{name}_sd_{end}"].values for end in ("lower", "upper"))
         vague = np.flatnonzero(upper > _UNDETERMINED_FACTOR * lower)
         if len(vague):

@@ -57,7 +57,8 @@ class DecayStep(HamiltonianStep):
 
     def _line_prior(self) -> LinePrior:
         term, link = self.model.system.terms[self.index], self.model.system.link
-        assert link is not None and isinstance(term.factor, WishartMixing)
+        assert link is not None
+        assert isinstance(term.factor, WishartMixing)
         block = next(column_blocks(term.matrix))[1]
         first = dense(getattr(block, "differences", block))
         windows = LineWindows(term.factor, len(first))
@@ -109,7 +110,9 @@ class DecayStep(HamiltonianStep):
             state["_system"] = self.coordinates.parameter_values(point), moved
         if state["tuning"]:
             share = 3 / (3 + int(state["tuning_total"] - state["tuning"]))
-            state["decay_step"] = np.array(step * math.exp(2 * share * (accepted - _BEST_ACCEPTANCE)))
+            state["decay_step"] = np.array(
+                step * math.exp(2 * share * (accepted - _BEST_ACCEPTANCE))
+            )
             state["decay_agreement"] = (1 - share) * state["decay_agreement"] + share * agreement
             self._adapt(state, current_system(self.model, state), share)
         stats = {"n_steps": _MOVES * _GRADIENTS, "step_size": step}

@@ -1,0 +1,61 @@
+"""The step for decays against importance sampling, and a decay under the defaults."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import hiergibbs as hg
+from hiergibbs.steps.hamiltonian import hamiltonian_sampler
+from hiergibbs.steps.hamiltonian.decay import DecayStep
+from tests.exact import assert_matches
+
+A = np.array([[1.0, 1.0], [0.5, 0.51], [0.2, 0.205], [0.0, 0.0]])
+Y = np.array([34.0, 29.0, 21.0, 19.0])
+
+
+@pytest.mark.parametrize("is_counts", [False, True])
+def test_the_compiled_moves_match_importance_sampling(is_counts):
+    prior = hg.Adaptive(2, hg.LogUniform(0.3, 1), precision=hg.Gamma(3, 30), nonnegative=True)
+    noise = hg.PoissonNoise() if is_counts else hg.GaussianNoise(precision=hg.Gamma(4, 90))
+    model = hg.Model(A, Y, prior, noise, components={"background": hg.Component(1.0)})
+    assert isinstance(hamiltonian_sampler(model).steps[0], DecayStep)
+    posterior = hg.sample(model, 400, chains=1, warmup=30, seed=0)["posterior"]
+
+    rng, count, scale = np.random.default_rng(0), 600_000, model.system.link.scale
+    u, background = rng.uniform(-1.9, 1.9, (count, 2)) * scale, rng.uniform(0, 45, count)
+    length, precision = 0.3 ** rng.random(count), rng.gamma(3, 1 / 30, count)
+    x = scale / 6 * (u / scale) ** 6
+    signal = x @ A.T + background[:, None]
+    if is_counts:
+        logs = stats.poisson.logpmf(Y, signal).sum(axis=1)
+    else:
+        logs = -(4 + len(Y) / 2) * np.log(90 + np.square(signal - Y).sum(axis=1) / 2)
+    # The density of the one standardised difference, and the Jacobian from it to u.
+    gain, grid = np.sqrt(precision) * (1 + 2 * length**2), np.sinh(np.linspace(0, 8, 400))
+    energies = [model.system.terms[1].factor.energy(np.array([r]), 1.0) for r in grid]
+    logs += np.log(gain) - np.interp(gain * np.abs(u[:, 0] - u[:, 1]), grid, energies)
+    weights = special.softmax(logs)
+    assert 1 / (weights @ weights) > 8000, "the reference must be far more precise than the draws"
+    values = np.column_stack([np.log(precision), length, background, x])
+    mean = weights @ values
+    others = (posterior[name] for name in ("smoothness_length", "background", "x"))
+    drawn = np.dstack([np.log(posterior["prior_precision"]), *others])
+    assert_matches(drawn, mean, np.sqrt(weights @ (values - mean) ** 2))
+
+
+def test_two_exponentials_give_their_fraction_and_background():
+    t, lifetimes = np.linspace(0, 50, 256), np.geomspace(0.1, 20, 30)
+    counts = np.random.default_rng(0).poisson(3000 * np.exp(-t / 0.8) + 2000 * np.exp(-t / 4) + 5)
+    background = {"background": hg.Component(1.0)}
+    decays = np.exp(-t[:, None] / lifetimes)
+    model = hg.Model(decays, counts, noise=hg.PoissonNoise(), components=background)
+    posterior = hg.sample(model, 100, chains=1, seed=0)["posterior"]
+    x = posterior["x"].values[0]
+    fractions = x[:, lifetimes < 1.8].sum(axis=1) / x.sum(axis=1)
+    for draws, truth, spread in (fractions, 0.6, 0.1), (posterior["background"].values, 5, 0.5):
+        assert abs(draws.mean() - truth) < 3 * draws.std() < 3 * spread
+
+
+def test_a_blur_keeps_the_square():
+    blur, y = hg.Convolution(np.hanning(9) / 4, 100), np.arange(100.0)
+    assert hg.Model(blur, y, nonnegative=True).system.link.power == 2
