@@ -40,7 +40,9 @@ from .model.sources.component import PointSources as PointSources
 from .noise import GaussianNoise as GaussianNoise
 from .noise.poisson import PoissonNoise as PoissonNoise
 from .noise.student import StudentNoise as StudentNoise
+from .operators import Abel as Abel
 from .operators import Convolution as Convolution
+from .operators import Decay as Decay
 from .operators import Kronecker as Kronecker
 from .operators import Parametric as Parametric
 from .operators import Radon as Radon

@@ -1,6 +1,7 @@
 """One way to treat dense matrices, sparse matrices and matrix-free operators."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -120,34 +121,44 @@ class StructuredOperator(Immutable, LinearOperator, ABC):
         return self._adjoint()
 
 
-class _Plain(StructuredOperator):
+class MatrixOperator(StructuredOperator):
     """A matrix or a foreign operator, so that it can be asked the same questions."""
 
     def __init__(self, matrix: LinearMap) -> None:
-        self._matrix = matrix
+        self.matrix = matrix
         super().__init__(matrix.shape[0], matrix.shape[1], getattr(matrix, "domain_shape", None))
 
     def _matmat(self, columns: Array) -> Array:
-        return self._matrix @ columns
+        return self._like(columns) @ columns
 
     def _rmatmat(self, columns: Array) -> Array:
-        return self._matrix.T @ columns
+        return self._like(columns).T @ columns
+
+    _matvec, _rmatvec = _matmat, _rmatmat
+
+    def _like(self, values: Array) -> LinearMap:
+        return self._single if values.dtype == np.float32 else self.matrix
+
+    @cached_property
+    def _single(self) -> LinearMap:
+        is_opaque = isinstance(self.matrix, LinearOperator)
+        return self.matrix if is_opaque else self.matrix.astype(np.float32)
 
     def explicit(self) -> Matrix:
-        return explicit(self._matrix)
+        return explicit(self.matrix)
 
     def stored_entries(self) -> int | None:
-        return stored_entries(self._matrix)
+        return stored_entries(self.matrix)
 
     def stencil(self, grid: Shape) -> Stencil | None:
-        if not sparse.issparse(self._matrix):
+        if not sparse.issparse(self.matrix):
             return None
-        return measure_stencil(self._matrix, Placement(grid, np.arange(self.shape[1])))
+        return measure_stencil(self.matrix, Placement(grid, np.arange(self.shape[1])))
 
 
 def structured(matrix: LinearMap) -> StructuredOperator:
     """Return any linear map as an operator that answers for itself."""
-    return matrix if isinstance(matrix, StructuredOperator) else _Plain(matrix)
+    return matrix if isinstance(matrix, StructuredOperator) else MatrixOperator(matrix)
 
 
 def explicit(matrix: LinearMap) -> Matrix:

@@ -1,0 +1,85 @@
+"""Complex data, held as real ones with a leading axis of real and imaginary parts."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from hiergibbs.errors import UnsupportedModelError
+from hiergibbs.model.labels import Labels
+from hiergibbs.noise.gaussian import GaussianNoise
+from hiergibbs.operators import Identity
+from hiergibbs.operators.complex_operator import ComplexOperator, as_complex, real_or_complex
+from hiergibbs.operators.grids import Shape, on_grid
+from hiergibbs.operators.linear_map import dense
+from hiergibbs.operators.parametric import Parametric, at, central
+from hiergibbs.validation import Array
+
+PART = "complex_part"
+
+
+def split(values: np.ndarray, axis: int = 0) -> Array:
+    """Return the two parts along a new axis; a datum that lacks one lacks both."""
+    parts = [np.where(np.isnan(values), np.nan, part) for part in (values.real, values.imag)]
+    both = np.stack(parts, axis)
+    both.flags.writeable = False
+    return both
+
+
+def is_complex_operator(A: Any) -> bool:
+    """Return whether a checked operator, which may have parameters, has an imaginary part."""
+    if isinstance(A, Parametric):  # a phase may vanish at the centre of its prior
+        aside = {k: float(p.value(p.quantiles(np.array(0.6)))) for k, p in A.parameters.items()}
+        A = at(A, aside)
+    return isinstance(A, ComplexOperator)
+
+
+def complex_operator(A: Any, shape: Shape) -> Any:
+    """Return the operator that gives both parts; None is the identity on `shape`."""
+    if isinstance(A, Parametric) or getattr(A, "parameters", None):
+        priors = A.priors if isinstance(A, Parametric) else A.parameters
+        return Parametric(partial(_complex_at, A), **priors)
+    return as_complex(Identity(shape) if A is None else A)
+
+
+def _complex_at(A: Any, /, **values: float) -> ComplexOperator:
+    return as_complex(at(A, values))
+
+
+def complex_grid(A: Any, values: np.ndarray) -> Shape:
+    """Return the shape of complex data that suit the result of `complex_operator`."""
+    operator = central(A)
+    rows, grid = operator.shape[0] // 2, operator.data_grid
+    if values.size != rows:
+        raise ValueError(
+            f"y must have {rows} entries, one for each row of A; got shape {values.shape}"
+        )
+    return on_grid(values, grid, "y").shape if grid and len(grid) > 1 else values.shape
+
+
+def complex_noise(noise: GaussianNoise, grid: Shape) -> GaussianNoise:
+    """Give both parts of each datum its error bar."""
+    if noise.is_counts or noise.growth or noise.correlation or noise.saturation is not None:
+        raise UnsupportedModelError(
+            f"complex data take no counts, growth, correlation or saturation; got {noise!r}"
+        )
+    if noise.covariance is not None and noise.covariance.shape[0] == math.prod(grid):
+        return noise.replace(covariance=linalg.block_diag(*[dense(noise.covariance)] * 2))
+    if noise.sd is None or noise.sd.size == 1 or noise.sd.shape == (2, *grid):
+        return noise
+    return noise.replace(sd=np.stack([on_grid(noise.sd, grid, "sd")] * 2))
+
+
+def complex_component(B: Any, grid: Shape, name: str) -> Any:
+    """Return the B of a component of complex data. Its u is real, so a real B adds no imaginary."""
+    if isinstance(B, np.ndarray) and (B.ndim < 2 or B.shape == grid):
+        pattern = np.full(grid, B) if B.ndim == 0 else on_grid(B, grid, name)
+        B = real_or_complex(pattern.reshape(-1, 1), name)
+    return complex_operator(B, grid)
+
+
+def with_parts(labels: Labels) -> Labels:
+    """Return the labels of the real data that stand for complex ones."""
+    return Labels((PART, *labels.dims), {PART: np.array(["real", "imag"]), **labels.coords})
