@@ -11,6 +11,7 @@ from hiergibbs.errors import ConditioningError
 from hiergibbs.estimation import quick_look, summarise
 from hiergibbs.marginal.quadrature import Pool
 from hiergibbs.model import Model
+from hiergibbs.model.complex_data import stacked_values
 from hiergibbs.model.labels import from_container, numbered
 from hiergibbs.model.sources.locating import lack_positions
 from hiergibbs.noise import GaussianNoise
@@ -22,7 +23,7 @@ from hiergibbs.solvers.base import Solver
 from hiergibbs.steps.base import Sampler
 from hiergibbs.steps.choice import build_sampler, sampler_on
 from hiergibbs.steps.stacked import DATA_SET_FAILURES, StackedSampler
-from hiergibbs.validation import real_array
+from hiergibbs.validation import number_array
 
 Build = Callable[[Any, Any, Any, int], Model]  # of a slice, its noise, its choice and its position
 
@@ -78,7 +79,7 @@ def sample_stack(
     `examine` takes all slices and their noises, and returns the maker of models and a choice of
     noise, or None, for each slice.
     """
-    given = real_array(data, "the data", missing=True)
+    given = number_array(data, "the data", missing=True)
     if given.ndim < 2 or not given.size:
         raise ValueError(f"the data must stack data sets along an axis; got shape {given.shape}")
     axis %= given.ndim
@@ -140,13 +141,14 @@ def sample_stack(
         if dim in models[0].names:
             raise ValueError(f"the name {dim!r} is taken by the axis along which the data stack")
         reasons = {position: str(error) for position, error in errors.items()}
+        held = stacked_values(values, models)
         if quick:
-            stack = Stack(dim, values, list(members), reasons, coords, axis)
+            stack = Stack(dim, held, list(members), reasons, coords, axis)
             return dict(zip(members, samplers, strict=True)), Layout(models, stack)
         sampler = StackedSampler(samplers, list(members), len(values))
         sampler.reasons.update(reasons)
         return sampler, Layout(
-            models, Stack(dim, values, list(members), sampler.reasons, coords, axis)
+            models, Stack(dim, held, list(members), sampler.reasons, coords, axis)
         )
 
     return quick_look(*prepare()) if quick else run_sampler(prepare, options)

@@ -12,17 +12,22 @@ Array = NDArray[np.float64]
 
 def real_array(value: Any, name: str, *, missing: bool = False) -> Array:
     """Return a read-only float64 copy in C order; `missing` allows NaN and masked entries."""
+    array = number_array(value, name, missing=missing)
+    if np.iscomplexobj(array):
+        raise ValueError(
+            f"{name} is complex; stack its real and imaginary parts into one real array, or give "
+            "Model a complex A or y"
+        )
+    return array
+
+
+def number_array(value: Any, name: str, *, missing: bool = False) -> Any:
+    """As `real_array`, but complex numbers stay as they are."""
     try:
         array = np.asarray(_gaps_as_nan(value))
-        is_complex = np.iscomplexobj(array)
-        if not is_complex:
-            array = array.astype(np.float64, order="C")
+        array = array.astype(array.dtype if np.iscomplexobj(array) else np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from error
-    if is_complex:
-        raise ValueError(
-            f"{name} is complex; stack its real and imaginary parts into one real array"
-        )
     bad = np.isinf(array) if missing else ~np.isfinite(array)
     if bad.any():
         index = tuple(int(i) for i in np.argwhere(bad)[0])

@@ -12,12 +12,14 @@ from hiergibbs.analysis.rows import common_error_bar, error_bars, model_domain, 
 from hiergibbs.analysis.simulation import PriorPredictive, draw_hyperparameters
 from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.model import Model
+from hiergibbs.model.complex_data import PART, complex_operator, is_complex_operator
 from hiergibbs.model.design import Margins
 from hiergibbs.model.observations import DataSet, data_sets
 from hiergibbs.model.signals import runs, signals
 from hiergibbs.operators.linear_map import LinearMap
 from hiergibbs.operators.parametric import at, central, parameters_of
 from hiergibbs.parallel import one_blas_thread
+from hiergibbs.results.complex_groups import joined
 from hiergibbs.results.container import to_container
 from hiergibbs.results.layout import Layout
 from hiergibbs.sampling.options import MEMORY_BUDGET
@@ -119,16 +121,18 @@ def predict(
     Returns
     -------
     xarray.Dataset
-        `signal` = A x and `y`, both (chain, draw, row).
+        `signal` = A x and `y`, both (chain, draw, row), and complex if A is.
     """
     found, sets = fields.own_groups(result, model), {d.name: d for d in data_sets(model)}
     data = sets[one_of(data_set or (None if len(sets) > 1 else next(iter(sets))), "data_set", sets)]
     index = list(sets).index(data.name)
     given, posterior = new_rows(model, A, index), fields.kept_draws(found)
+    count = 2 if is_complex_operator(given) else 1  # of parts
+    given = complex_operator(given) if count == 2 else given
     rows, draws = central(given), fields.hyperparameter_draws(posterior, model)
     shape = posterior.sizes["chain"], posterior.sizes["draw"], rows.shape[0]
     sd = common_error_bar(data, "sd") if sd is None else sd
-    bars = error_bars(sd, np.ones(shape[2], bool), *output_of(model, A, index))
+    bars = error_bars(sd, np.ones(shape[2] // count, bool), *output_of(model, A, index))
     _check_size(shape[0] * shape[1], max(rows.shape), "draws")
     rng = np.random.default_rng(seed)
     with one_blas_thread():
@@ -142,12 +146,13 @@ def predict(
         for run, values in runs(model, draws, parameters_of([given]), len(x)):
             signal[run] = (at(given, values) @ x[run].T).T
     precisions = draws[f"{data.term}_precision"]
-    noisy = data.at_new_rows(bars).simulate(signal, precisions, rng, draws)
-    dims = "chain", "draw", "row"
-    return xr.Dataset(
-        {"signal": (dims, signal.reshape(shape)), "y": (dims, noisy.reshape(shape))},
-        {"chain": posterior["chain"], "draw": posterior["draw"], "row": np.arange(shape[2])},
+    noisy = data.at_new_rows(np.tile(bars, count)).simulate(signal, precisions, rng, draws)
+    dims, split = ("chain", "draw", PART, "row"), (*shape[:2], count, -1)
+    predictions = xr.Dataset(
+        {"signal": (dims, signal.reshape(split)), "y": (dims, noisy.reshape(split))},
+        {"chain": posterior["chain"], "draw": posterior["draw"], "row": np.arange(len(bars))},
     )
+    return joined(predictions) if count == 2 else predictions.squeeze(PART)
 
 
 def _margins_read(model: Model, rows: LinearMap) -> Margins:
@@ -197,10 +202,11 @@ def _without_gaps(group: xr.Dataset, sets: list[DataSet]) -> xr.Dataset:
     """List each data set that has gaps by flat index: ArviZ pairs groups point by point."""
     for data in sets:
         if not data.seen.all():
-            dim, places = f"{data.name}_observed", np.flatnonzero(data.seen)
+            grid = data.y.shape[PART in data.dims :]
+            dim, places = f"{data.name}_observed", np.flatnonzero(data.seen[: math.prod(grid)])
             values = group[data.name].values
-            flat = values.reshape(*values.shape[: -data.y.ndim], -1)[..., places]
-            dims = (*group[data.name].dims[: -data.y.ndim], dim)
+            flat = values.reshape(*values.shape[: -len(grid)], -1)[..., places]
+            dims = (*group[data.name].dims[: -len(grid)], dim)
             group = group.assign({data.name: (dims, flat)}).assign_coords({dim: places})
     used = {dim for values in group.data_vars.values() for dim in values.dims}
     return group.drop_dims(set(group.dims) - used)

@@ -5,13 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from hiergibbs.model.complex_data import component_matrix
 from hiergibbs.model.data import Data
 from hiergibbs.model.labels import Labels
 from hiergibbs.operators.immutable import Immutable
 from hiergibbs.operators.metadata import Metadata
 from hiergibbs.operators.parametric import as_forward_operator
 from hiergibbs.priors import Flat, Prior
-from hiergibbs.validation import Array, one_of, real_array
+from hiergibbs.validation import Array, number_array, one_of
 
 
 class Component(Immutable):
@@ -61,6 +62,8 @@ class Component(Immutable):
             is_pattern = len(own.axes) == len(target.axes) > 0
             conform = axes.conform if is_pattern else axes.conform_rows
             aligned[key] = conform(B[key], target, f"B of {name}")
+            grid = data[key].y.shape[1:] if key in data and data[key].is_complex else None
+            aligned[key] = component_matrix(aligned[key], grid, f"B of {name}")
         u = target.before(None if B[key] is None else own)
         return self.replace(B=aligned, prior=prior.for_unknowns(u))
 
@@ -69,5 +72,5 @@ def _checked(value: Any) -> Any:
     if value is None:
         return None
     if not callable(value) and not hasattr(value, "function") and np.ndim(value) < 2:
-        return real_array(value, "B")
+        return number_array(value, "B")
     return as_forward_operator(value, "B")

@@ -6,15 +6,16 @@ from typing import Any, Self
 import numpy as np
 
 from hiergibbs.errors import DegenerateDataError, UnsupportedModelError
-from hiergibbs.model import labels
+from hiergibbs.model import complex_data, labels
 from hiergibbs.noise.gaussian import GaussianNoise, Weighting
 from hiergibbs.operators import Identity
+from hiergibbs.operators.complex_operator import has_imaginary_part
 from hiergibbs.operators.domain import keeps_grid
 from hiergibbs.operators.grids import Shape, on_grid
 from hiergibbs.operators.immutable import Immutable
 from hiergibbs.operators.metadata import Metadata
 from hiergibbs.operators.parametric import as_forward_operator, central
-from hiergibbs.validation import Array, real_array
+from hiergibbs.validation import number_array
 
 
 class Data(Immutable):
@@ -26,6 +27,7 @@ class Data(Immutable):
         None is the identity.
     y : array_like
         NaN and masked entries are missing. Error bars and the rows of A follow its labels.
+        If y or A is complex, the real and the imaginary part each have the noise.
     noise : GaussianNoise, StudentNoise or PoissonNoise, optional
         Each data set has its own precision.
     name : str, optional
@@ -43,17 +45,21 @@ class Data(Immutable):
         self.name = None if name is None else checked_name(name)
         values, self.metadata = _checked_data(y), Metadata.of(y)
         own = Metadata.of(A)
-        self.A = (
-            None if A is None else own.conform_rows(as_forward_operator(A, "A"), self.metadata, "A")
-        )
-        self.noise = (noise or GaussianNoise()).for_data(y)
-        self.y = values.reshape(self._grid(values))
+        A = own.conform_rows(number_array(A, "A"), self.metadata, "A") if own.axes else A
+        A = None if A is None else as_forward_operator(A, "A")
+        noise = (noise or GaussianNoise()).for_data(y)
+        self.is_complex = has_imaginary_part(values) or complex_data.is_complex_operator(A)
+        if self.is_complex:
+            self.A, self.y, self.noise = complex_data.as_real(A, values, noise)
+        else:
+            self.A, self.noise = A, noise
+            self.y = np.asarray(values.real, float).reshape(self._grid(values))
         if self.noise.correlation and _has_no_blur(central(self.operator)):
             raise UnsupportedModelError(
                 "without a blur, correlated errors cannot be told from the signal; leave out "
                 "correlation=True, or give their covariance"
             )
-        self.labels = labels.from_container(y, name or "y", self.y.shape)
+        self.labels = labels.from_container(y, name or "y", self.y.shape[self.is_complex :])
         self.units = self.metadata.unit, own.unit
         self.x_metadata = self.metadata.before(None if keeps_grid(self.operator) else own)
 
@@ -70,7 +76,8 @@ class Data(Immutable):
     def with_values(self, y: Any) -> Self:
         """Return other data, in the unit and order of these."""
         own = Metadata.of(y)
-        values = on_grid(own.conform(_checked_data(y), self.metadata, "y"), self.y.shape, "y")
+        values = own.conform(_checked_data(y), self.metadata, "y")
+        values = complex_data.conformed(values, self.y.shape, self.is_complex)
         noise = self.noise
         if hasattr(type(y), "uncertainty"):
             noise = noise.for_data(y).for_data(self.metadata)
@@ -78,7 +85,7 @@ class Data(Immutable):
                 raise ValueError("y has an uncertainty, which the model lacks; build a new Model")
         return self.replace(y=values, noise=noise)
 
-    def _grid(self, values: Array) -> Shape:
+    def _grid(self, values: np.ndarray) -> Shape:
         own = values.shape[:1] if values.shape == (values.size, 1) else values.shape
         if self.A is None:
             return own
@@ -102,11 +109,11 @@ def _has_no_blur(A: Any) -> bool:
     return isinstance(A, Identity) or np.count_nonzero(getattr(A, "psf", ())) == 1
 
 
-def _checked_data(y: Any) -> Array:
+def _checked_data(y: Any) -> np.ndarray:
     """Return a float copy of data that have at least one axis and one observed value."""
     if y is None:
         raise ValueError("y is required: Model(A, y), or Model([Data(A, y), ...])")
-    values = np.atleast_1d(real_array(y, "y", missing=True))
+    values = np.atleast_1d(number_array(y, "y", missing=True))
     if np.isnan(values).all():
         raise DegenerateDataError(
             f"y must have at least one observed value; all {values.size} are missing"

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from hiergibbs.model.complex_data import with_parts
 from hiergibbs.model.data import Data
 from hiergibbs.model.labels import from_coords, numbered
 from hiergibbs.model.parts import Part
@@ -32,6 +33,8 @@ def label(
     """
     of_data = {name: d.labels for name, d in data.items()}
     of_parts, shapes = {}, {}
+    if coords is None:
+        coords = next((d.A.coords for d in data.values() if hasattr(d.A, "coords")), None)
     for name, part in parts.items():
         shape = part.domain.frame_shape
         shape = shapes[name] = () if name != "x" and shape == (1,) else shape
@@ -50,7 +53,8 @@ def label(
     taken = [(of_parts[name], shapes[name]) for name in parts]
     data_labels = {}
     for name, d in data.items():
-        own = of_data[name] or numbered(name, d.y.shape)
+        own = of_data[name] or numbered(name, d.y.shape[d.is_complex :])
+        own = with_parts(own) if d.is_complex else own
         data_labels[name] = own.apart_from(taken, d.y.shape, prefix=name)
         taken.append((data_labels[name], d.y.shape))
     return (

@@ -143,6 +143,9 @@ class Stacked(StructuredOperator):
     def explicit(self) -> Matrix:
         return sparse.vstack([sparse.csr_array(explicit(b)) for b in self.blocks], format="csr")
 
+    def gram_trace(self, weights: Array) -> float:
+        return sum(gram_trace(b, weights[s]) for b, s in zip(self.blocks, self.spans, strict=True))
+
     def stored_entries(self) -> int | None:
         return _total_entries(self.blocks)
 

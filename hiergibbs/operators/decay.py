@@ -89,7 +89,9 @@ class Decay(MatrixOperator):
             columns = np.c_[self._columns(shift)[:, :: 1 + self.shape[1] // 16], seen]
             return float(optimize.nnls(roots[:, None] * columns, roots * values)[1])
 
-        delay = self.times[np.argmax(values >= values.max() / 2)] - self.times[self.response.argmax()]
+        delay = (
+            self.times[np.argmax(values >= values.max() / 2)] - self.times[self.response.argmax()]
+        )
         reach = 2 * _width(self.response) * (self.times[1] - self.times[0])
         best = optimize.minimize_scalar(lambda u: misfit(delay + reach * u), bounds=(-1, 1))
         return {"shift": float(delay + reach * best.x)}

@@ -132,6 +132,8 @@ class SignedParameter(Parameter):
 
 def as_parameter(value: Any, name: str) -> float | Parameter:
     """Return a fixed number, or the prior of an unknown one."""
+    if isinstance(value, Parameter):
+        return value
     refuse_discrete(value, name)
     if hasattr(value, "logpdf") and hasattr(value, "support"):
         try:

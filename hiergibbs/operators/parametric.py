@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from hiergibbs.operators.complex_operator import real_or_complex
 from hiergibbs.operators.immutable import Immutable
-from hiergibbs.operators.inputs import as_operator
 from hiergibbs.operators.parameter import Parameter, as_parameter, value_of
 
 
@@ -35,21 +35,21 @@ class Parametric(Immutable):
                 "Parametric(function, width=LogUniform(1, 8))"
             )
         self.function = function
-        self._priors = {name: as_parameter(prior, name) for name, prior in priors.items()}
-        self.parameters = {k: v for k, v in self._priors.items() if isinstance(v, Parameter)}
+        self.priors = {name: as_parameter(prior, name) for name, prior in priors.items()}
+        self.parameters = {k: v for k, v in self.priors.items() if isinstance(v, Parameter)}
 
     def __repr__(self) -> str:
         name = getattr(self.function, "__name__", "function")
-        return f"Parametric({name}, {', '.join(self._priors)})"
+        return f"Parametric({name}, {', '.join(self.priors)})"
 
     def at(self, values: Mapping[str, float]) -> Any:
         """Call the function at given values, the parameters left out being central."""
-        return self.function(**{k: value_of(v, values.get(k)) for k, v in self._priors.items()})
+        return self.function(**{k: value_of(v, values.get(k)) for k, v in self.priors.items()})
 
 
 def as_forward_operator(value: Any, name: str) -> Any:
     """Return a checked operator, or a `Parametric` as it is."""
-    return value if isinstance(value, Parametric) else as_operator(value, name)
+    return value if isinstance(value, Parametric) else real_or_complex(value, name)
 
 
 def at(value: Any, values: Mapping[str, float]) -> Any:
@@ -59,7 +59,7 @@ def at(value: Any, values: Mapping[str, float]) -> Any:
         result = value.at(values)
         if getattr(result, "ndim", 2) == 1:
             result = result[:, None]
-        return as_operator(result, f"the result of {value!r}" + (shown and f" at {shown}"))
+        return real_or_complex(result, f"the result of {value!r}" + (shown and f" at {shown}"))
     return value.at(values) if values and getattr(value, "parameters", None) else value
 
 

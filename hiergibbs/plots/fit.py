@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
 from hiergibbs.fit.ties import Flag
+from hiergibbs.model.complex_data import PART
 from hiergibbs.plots.contents import ResultParts, batch_dim
 from hiergibbs.plots.fields import draw_image, draw_points, limits_of, positions_of
 from hiergibbs.plots.style import COLOURS, Section, literal, tidy
@@ -26,8 +27,8 @@ def sections(contents: ResultParts) -> list[Section]:
             continue
         parts = {part: contents.fit[prefix + part] for part in ("fitted", "residual", "flag")}
         fit, where = xr.Dataset({"y": y, **parts}), "" if name == "y" else f": {literal(name)}"
-        if batch := batch_dim(y):
-            squares = (fit["residual"] ** 2).sum(set(y.dims) - {batch})
+        for batch in (dim for dim in (batch_dim(y), PART) if dim in y.dims):
+            squares = (fit["residual"] ** 2).sum(set(fit["y"].dims) - {batch})
             fit = fit.isel({batch: int(squares.values.argmax())})
             where = f": {batch} {literal(fit[batch].values)}"
         grid = [dim for dim in fit["y"].dims if fit.sizes[dim] > 1][-2:] or fit["y"].dims[:1]

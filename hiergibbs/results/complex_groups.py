@@ -1,4 +1,4 @@
-"""Between the real and imaginary parts that the library holds and the complex data that users see."""
+"""Between the complex data that users see, and the parts that the library holds."""
 
 from typing import Any
 
@@ -20,14 +20,15 @@ def joined(group: xr.Dataset, name: str = "") -> xr.Dataset:
                 variables[key] = np.maximum(real, imaginary)
             else:
                 variables[key] = real + imaginary * (1 if name == "log_likelihood" else 1j)
-    return group.assign(variables).drop_dims(PART)
+    return group.assign(variables).drop_dims(PART, errors="ignore")
 
 
-def parted(group: xr.Dataset) -> xr.Dataset:
-    """Put the parts of complex variables along an axis, after those of draws."""
+def parted(group: xr.Dataset, name: str) -> xr.Dataset:
+    """Undo `joined` for the data and their fit."""
+    if name not in ("observed_data", "constant_data", "fit"):
+        return group
     variables: dict[Any, xr.DataArray] = {}
     for key, values in group.data_vars.items():
         if values.dtype.kind == "c":
-            both = xr.concat([values.real, values.imag], PART).where(values.notnull())
-            variables[key] = both.transpose("chain", "draw", ..., missing_dims="ignore")
+            variables[key] = xr.concat([values.real, values.imag], PART).where(values.notnull())
     return group.assign(variables).assign_coords({PART: ["real", "imag"]}) if variables else group

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hiergibbs.results.complex_groups import joined, parted
 from hiergibbs.validation import Array
 
 
 def to_container(groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> Any:
     """Return the installed ArviZ's own container: a `DataTree`, or `InferenceData` on 0.23."""
+    groups = {name: joined(group, name) for name, group in groups.items()}
     if _uses_data_tree():
         return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
     return _arviz().InferenceData(attrs=attrs, **groups)
@@ -22,10 +24,10 @@ def to_container(groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> Any:
 def groups_of(result: Any) -> dict[str, xr.Dataset]:
     """Return the groups of either container."""
     if isinstance(result, xr.DataTree):
-        return {name: child.to_dataset() for name, child in result.children.items()}
+        return {name: parted(child.to_dataset(), name) for name, child in result.children.items()}
     if not hasattr(result, "groups"):
         raise ValueError(f"expected a result of hiergibbs.sample; got {type(result).__name__}")
-    return {name: result[name] for name in result.groups()}
+    return {name: parted(result[name], name) for name in result.groups()}
 
 
 def traces(result: Any) -> Any:

@@ -73,11 +73,9 @@ def test_a_slightly_wrong_adjoint_is_refused_in_any_units(scale):
         hg.Model(wrong, [1, 2, 4])
 
 
-def test_missing_adjoint_and_complex_operator():
+def test_missing_adjoint():
     with pytest.raises(ValueError, match="A has no adjoint"):
         hg.Model(LinearOperator((3, 4), lambda x: P @ x), [1, 2, 4])
-    with pytest.raises(ValueError, match="real and imaginary"):
-        hg.Model(pylops.signalprocessing.FFT(4), [1, 2, 4, 3])
 
 
 def test_a_pylops_operator_gives_x_its_grid():
