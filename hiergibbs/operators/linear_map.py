@@ -134,7 +134,7 @@ class MatrixOperator(StructuredOperator):
     def _rmatmat(self, columns: Array) -> Array:
         return self._like(columns).T @ columns
 
-    _matvec, _rmatvec = _matmat, _rmatmat
+    _matvec, _rmatvec = _matmat, _rmatmat  # type: ignore[assignment]
 
     def _like(self, values: Array) -> LinearMap:
         return self._single if values.dtype == np.float32 else self.matrix

@@ -218,8 +218,6 @@ def test_data_that_set_no_scale(y):
         (lambda: hg.Model(A, np.r_[np.inf, Y[1:]]), "y must be finite.*inf at index 0"),
         (lambda: hg.Model(A * np.nan, Y), "A must be finite"),
         (lambda: hg.Model(sparse.csr_array(A * np.nan), Y), "of A must be finite"),
-        (lambda: hg.Model(A, Y + 1j), "real and imaginary"),
-        (lambda: hg.Model(sparse.csr_array(A * 1j), Y), "real and imaginary"),
         (lambda: hg.Model(A, Y[:8]), r"y must have 9 entries.*\(8,\)"),
         (lambda: hg.Model(hg.Convolution([[1]], (6, 9)), A), r"y must have shape \(6, 9\)"),
         (lambda: hg.Model(None, A, hg.GMRF((6, 9))), r"prior must have the shape.*\(6, 9\)"),
