@@ -59,6 +59,10 @@ class Factor:
         slope, residuals[:] = float(slopes @ residuals) / 2, slopes
         return slope
 
+    def folded(self) -> "Factor":
+        """Return the factor of a signal that a linearisation may take a little below zero."""
+        return self
+
     def draw_weights(self, residuals: Array, weights: Array, rng: np.random.Generator) -> Array:
         """Move the local weights given the standardised residuals √θ·r."""
         raise NotImplementedError(f"{type(self).__name__} has no Gaussian form")

@@ -8,7 +8,7 @@ from scipy import special
 
 from hiergibbs.linalg.compiling import inner_kernel, kernel
 from hiergibbs.noise.gaussian import GaussianNoise, positive_setting
-from hiergibbs.noise.likelihood import Likelihood
+from hiergibbs.noise.likelihood import ALL, Likelihood, Rows
 from hiergibbs.operators.parameter import as_parameter
 from hiergibbs.validation import Array
 
@@ -66,6 +66,7 @@ class Counts(Likelihood):
     """The density of counts, whose `y` are the data less `baseline`, a first offset."""
 
     sets_level = True
+    _is_folded = False  # whether the rate is the size of the signal, where else it has a wall at 0
 
     def __init__(self, y: Array, weights: Array, noise: PoissonNoise) -> None:
         super().__init__(y, weights, noise.saturation)
@@ -80,6 +81,24 @@ class Counts(Likelihood):
         self._rounding = _ROUNDING * np.abs(self.y).max()
         self._is_whole = not self.parameters and not self.values["read_sd"]
         self._check()
+
+    def folded(self) -> "Counts":
+        other = self.at({})
+        other._is_folded = True
+        return other
+
+    def signal(self, residuals: Array, rows: Rows = ALL) -> Array:
+        signal = super().signal(residuals, rows)
+        return np.abs(signal) if self._is_folded else signal
+
+    def gradient(self, residuals: Array, precision: float, step: float = 1e-6) -> float:
+        if not self._is_folded:
+            return super().gradient(residuals, precision, step)
+        below = np.flatnonzero(residuals + self.y < 0)
+        residuals[below] = -residuals[below] - 2 * self.y[below]
+        slope = super().gradient(residuals, precision, step)
+        residuals[below] *= -1
+        return slope
 
     def spread(self, signal: Array, sd: Array) -> Array:
         gain = self.values["gain"]

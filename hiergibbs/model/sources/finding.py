@@ -18,10 +18,11 @@ MOST_VALUES = 2**25  # in the images of all sources and of their slopes
 _ROUNDS, _STEPS = 4, 8
 _FIRST_PEAKS = 64
 _LEAST_SIGNAL = 3.5  # over its error, in a source's final fit
+_FAINT = 12.0
 _CONTRAST = 0.1  # that a new source needs against the light of those found
 # In widths of the PSF: sources are never closer, and three neighbours this close make a blob.
 _CLOSEST, _CLUMPED = 1.2, 3.0
-_SIZE_ERRORS, _SIZE_ALLOWED = 3.5, 0.1
+_SIZE_ERRORS, _SIZE_ALLOWED = 2.5, 0.1
 _UNEXPLAINED = 0.02  # of a source's chi-square
 # Clear sources: the signal of the best, and the bound on their common size.
 _CLEAR_SIGNAL, _CLEAR_SIZE = 20.0, 0.14
@@ -144,6 +145,9 @@ def _are_points(fit: Photometry, clutter: float) -> np.ndarray:
     chance = own.freedom + 5 * clutter * np.sqrt(2 * own.freedom)
     pairs = pairs_within(fit.stamps, fit.positions, _CLUMPED)
     is_alone = np.bincount(pairs.ravel(), minlength=len(fit.fluxes)) < 3
+    # Two faint points side by side fit a blob as well.
+    pairs = pairs_within(fit.stamps, fit.positions, _CLUMPED + 1)
+    is_alone[pairs[(fit.signal_to_noise[pairs] < _FAINT * clutter).all(axis=1)]] = False
     return is_sharp & is_alone & (own.chi_square < chance + _UNEXPLAINED * own.power)
 
 

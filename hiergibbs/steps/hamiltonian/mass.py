@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from hiergibbs.operators.blocks import column_blocks, spans
 from hiergibbs.operators.conjugate_gradient import solve_to_tolerance
-from hiergibbs.operators.linear_map import LinearMap, structured
+from hiergibbs.operators.linear_map import LinearMap, gram_diagonal, structured
 from hiergibbs.steps.hamiltonian.bases import Basis
 from hiergibbs.system import System
 from hiergibbs.validation import Array
@@ -46,7 +46,10 @@ class Partition:
         self.is_dense = np.ones(system.size, bool)
         found = []
         for start, stop in sorted(blocks, key=lambda ends: ends[1] - ends[0]):
-            if system.size > DENSE_SIZE and stop - start > _FEW and self.is_dense[start:stop].all():
+            # Sparse columns with a prior, as of stars, hardly move a grid: not worth decoupling.
+            is_local = len(own := blocks[start, stop]) > 1 and all(map(sparse.issparse, own))
+            is_apart = is_local or stop - start > _FEW
+            if system.size > DENSE_SIZE and is_apart and self.is_dense[start:stop].all():
                 self.is_dense[start:stop] = False
                 found.append((slice(start, stop), _basis_for(blocks[start, stop])))
         found.sort(key=lambda grid: grid[0].start)
@@ -124,6 +127,8 @@ class Curvature(NamedTuple):
         """Return about the diagonal in a grid's basis."""
         basis, slopes, rng = grid.basis, self.slopes[grid.span], np.random.default_rng(0)
         for span, block in column_blocks(self.matrix):
+            if span == grid.span and not basis.transform and sparse.issparse(block):
+                return slopes**2 * gram_diagonal(block, self.weights)
             if span == grid.span and (symbol := basis.symbol(block)) is not None:
                 probe = rng.standard_normal(len(slopes))
                 scale = self.weights @ np.square(block @ (slopes * probe))
