@@ -13,7 +13,7 @@ _OPTIONS = {
     r"set them to NaN": "leave them out with --mask",
     r"square root as sd": "give them as --variance",
     r"background component": "give --background",
-    r"from_bead": "--bead does that",
+    r"Model\(None, y\)": "hiergibbs smooth needs no PSF",
 }
 _ARGUMENTS = "center|nonnegative|regions|saturation|spacing|time_limit"
 

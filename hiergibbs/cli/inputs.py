@@ -14,6 +14,7 @@ from hiergibbs.cli.columns import Table
 from hiergibbs.cli.options import Deconvolve, Options
 from hiergibbs.cli.readers import Contents, TextOptions, locate, read
 from hiergibbs.cli.readers.contents import Quality, check_size, listing, size_of
+from hiergibbs.cli.readers.tables import is_evenly_spaced
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,13 @@ class Measurement:
     def grid_axes(self) -> str:
         """The letters of its axes."""
         return "".join(a for axis, a in enumerate(self.axes) if axis != self.batch_axis)
+
+    @property
+    def positions(self) -> dict[str, np.ndarray] | None:
+        """The table's axis as `coords`, unless it is even and so only labels the rows."""
+        if not self.axis or (self.axis[1].dtype.kind == "f" and is_evenly_spaced(self.axis[1])):
+            return None
+        return {"position": self.axis[1]}
 
     def with_slices(self, outer: dict[int, str]) -> "Measurement":
         """Take the slices along these named axes as data sets; several axes become the first."""
@@ -123,8 +131,6 @@ def read_measurement(source: str, options: Options, x_column: str | None = None)
         data = Measurement(contents.values, contents, batch_axis=contents.channel_axis, axes=axes)
     if contents.quality and not options.image_only:
         data = _with_quality(data, contents.quality, options)
-    if np.iscomplexobj(data.values):
-        raise ValueError(f"{source}: the data are complex; stack real and imaginary parts")
     if options.mask:
         ignored = _shaped_like(data, options.mask, "mask", options) != 0
         data = replace(data, values=np.where(ignored, np.nan, data.values))
@@ -198,7 +204,8 @@ def _from_table(table: Table, options: Options, x_column: str | None) -> Measure
     if axis_column is not None and (len(chosen) == 1 or table.has_header or axes):
         axis = table.name(axis_column), table.positions(axis_column)
     if len(table.usable) > 1 and (len(chosen) == 1 or table.has_header):
-        against = f" against {axis[0]!r}" if axis else ""
+        hint = " at even steps; --x-column gives others" * hasattr(options, "x_column")
+        against = f" against {axis[0]!r}" if axis else hint
         print(f"The data are {listing(list(map(repr, names)))}{against}.")
     if len(chosen) == 1:
         return Measurement(values[:, 0], table.contents, sd if sd is None else sd[:, 0], axis=axis)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,55 +12,87 @@ import numpy as np
 import hiergibbs as hg
 from hiergibbs.cli import inputs, psfs
 from hiergibbs.cli.inputs import Measurement
-from hiergibbs.cli.options import Deconvolve, Options, Solve
-from hiergibbs.cli.outputs import Outputs, check_outputs, plan_outputs
+from hiergibbs.cli.options import Deconvolve, Options, Smooth, Solve
+from hiergibbs.cli.outputs import Outputs, encode_fields, plan_outputs, save
 from hiergibbs.cli.readers.contents import size_of
+from hiergibbs.model.series import completed
 
 _MOST_UNKNOWNS_KEPT = 10_000
+_LEAST_FOR_A_QUICK_LOOK = 64 * 64  # smaller runs end soon enough
 _RUN_OPTIONS = ("draws", "chains", "seed", "cores", "store", "time_limit")
 
 
 def deconvolve(options: Deconvolve, command: str) -> None:
     """Run `hiergibbs deconvolve`."""
-    boundary = options.boundary
-    if options.background and options.order != 0 and boundary != "zero":
-        raise ValueError(
-            "--background needs --order 0 or --boundary zero; otherwise the level of x is free "
-            "and already holds it"
-        )
     data = inputs.read_measurement(options.image, options, options.x_column)
-    data, blur = psfs.blur_of(data, options)
-    tables = ["stars"] * (options.stars or (options.stars is None and len(data.grid) > 1))
-    outputs = _plan(
-        options,
-        data,
-        data.contents.values.ndim if len(data.slices) > 1 else data.values.ndim,
-        [options.image, options.psf],
-        tables,
-    )
-    taps = blur["psf"].shape
-    taps = tuple(np.delete(taps, data.batch_axis or 0)) if len(taps) > len(data.grid) else taps
+    data, blur, is_fluorescence = psfs.blur_of(data, options)
+    psf = blur["psf"]
+    if data.positions and not options.spacing:
+        if psf.ndim == np.count_nonzero(psf) == psf.flat[psf.size // 2] == 1:  # no blur
+            return _smooth(options, data, command)
+        data = _on_regular_axis(data)
+    outputs = plan_outputs(options, data, data.restore(data.values).ndim, command)
+    taps = psf.shape if psf.ndim == len(data.grid) else psf.take(0, data.batch_axis).shape
     sizes = f"{size_of(data.values.shape)} data with a {size_of(taps)} PSF"
-    print(f"Deconvolving {sizes}, {boundary} boundary.", flush=True)
-    is_nonnegative = blur.pop("nonnegative") and not options.quick
-    model = _model_options(options, data, data.grid, None, is_nonnegative)
-    if model["noise"].precision is options.saturation is None and not options.white_noise:
+    print(f"Deconvolving {sizes}, {options.boundary} boundary.", flush=True)
+    blur |= {"boundary": options.boundary, "channel_axis": data.batch_axis}
+    default = "smooth" if options.quick else "adaptive"
+    model = _model_options(options, data, data.grid, default, is_dark=is_fluorescence)
+    if options.noise_sd is options.saturation is None and not (
+        options.white_noise or options.is_counts
+    ):
         model["noise"] = model["noise"].replace(is_provisional=True)
     if options.stars is not None:
         stars = {"stars": hg.PointSources()} if options.stars else {}
         model["components"] = (model["components"] or {}) | stars
-    fit = partial(
-        hg.deconvolve, data.values, boundary=boundary, channel_axis=data.batch_axis, **blur
-    )
-    _run(
-        partial(fit, **model),
-        data.grid,
-        data.values.size // math.prod(data.grid),
-        options,
-        outputs,
-        data,
-        command,
-    )
+    fit = partial(hg.deconvolve, data.values, tiles=options.tiles, quick=options.quick, **blur)
+    run = _run_options(options, data, data.grid)
+    is_slow = data.values.size >= _LEAST_FOR_A_QUICK_LOOK or options.time_limit
+    if is_slow and not options.quick:
+        _quick_look(data, blur, options, outputs)
+    _run(partial(fit, **model, **run), data, options, outputs)
+
+
+def _on_regular_axis(data: Measurement) -> Measurement:
+    """Sort the rows of a series, and make the absent ones missing."""
+    noise = hg.GaussianNoise(data.sd)
+    values, noise, coords = completed(data.values, noise, data.positions, data.batch_axis)
+    axis = data.axis and (data.axis[0], coords["position"])
+    return replace(data, values=np.asarray(values), sd=noise.sd, axis=axis)
+
+
+def _quick_look(
+    data: Measurement, blur: dict[str, Any], options: Options, outputs: Outputs
+) -> None:
+    """Write the mean under a Gaussian prior, to look at during the run."""
+    path = outputs.extras["quick"]
+    try:
+        outputs.check([path], options)
+        level = options.saturation or data.saturation or np.inf
+        y = np.where(data.values >= level, np.nan, data.values) - (options.offset or 0)
+        noise = hg.GaussianNoise(data.sd).replace(is_provisional=True)
+        with warnings.catch_warnings(action="ignore"):  # the run itself judges the fit
+            estimate = hg.deconvolve(y, noise=noise, quick=True, **blur)["estimate"]
+        save(encode_fields({"mean": path}, estimate, data, f"a quick look for {outputs.command}"))
+        print(f"Wrote a quick look, {path}.", flush=True)
+    except (ValueError, MemoryError) as error:
+        print(f"No quick look: {error}.", flush=True)
+
+
+def smooth(options: Smooth, command: str) -> None:
+    """Run `hiergibbs smooth`."""
+    _smooth(options, inputs.read_measurement(options.series, options, options.x_column), command)
+
+
+def _smooth(options: Options, data: Measurement, command: str) -> None:
+    if data.values.squeeze().ndim > 1 + bool(data.names or data.axis):
+        raise ValueError(f"the data are {size_of(data.values.shape)}; choose series with --column")
+    length = len(data.values.squeeze())
+    data = inputs.match_matrix(data, length, "columns")
+    outputs = plan_outputs(options, data, data.values.ndim, command)
+    print(f"Smoothing {length} rows.", flush=True)
+    model = _model_options(options, data, data.grid, "smooth") | {"coords": data.positions}
+    _sample(None, model, data.grid, data, options, outputs)
 
 
 def solve(options: Solve, command: str) -> None:
@@ -75,8 +107,6 @@ def solve(options: Solve, command: str) -> None:
         raise ValueError(
             f"--shape {shape} has {math.prod(grid)} points, but the matrix has {unknowns} columns"
         )
-    batch_axis = data.batch_axis
-    count = data.values.size // rows
     if is_matlab and flatten is None and max(len(grid), len(data.grid)) > 1:
         raise ValueError(
             "MATLAB numbers a grid by columns and NumPy by rows; say how the matrix does with "
@@ -84,19 +114,14 @@ def solve(options: Solve, command: str) -> None:
         )
     if flatten == "columns":
         matrix = matrix[_by_columns(data.grid)][:, _by_columns(grid)]
-    ndim = len(grid) + (batch_axis is not None)
-    outputs = _plan(options, data, ndim, [options.matrix, options.data])
-    sets = "" if batch_axis is None else f", for each of {count} data sets"
+    outputs = plan_outputs(options, data, len(grid) + bool(data.slices), command)
+    sets = f", for each of {len(data.values)} data sets" if data.slices else ""
     print(f"Solving for {size_of(grid)} unknowns from {rows} data{sets}.", flush=True)
-    model = _model_options(options, data, grid, options.boundary)
-    if batch_axis is None:
-        fit = partial(hg.sample, hg.Model(matrix, data.values, **model))
-    else:
-        fit = partial(hg.sample_many, matrix, data.values, **model)
+    model = _model_options(options, data, grid, "adaptive", options.boundary)
     # x has none of the data's axes, but lines leave as rows or columns, as they came.
     restore = data.restore if len(grid) == 1 else np.asarray
     data = replace(data, contents=replace(data.contents, header=None), axis=None, restore=restore)
-    _run(fit, grid, count, options, outputs, data, command)
+    _sample(matrix, model, grid, data, options, outputs)
 
 
 def _by_columns(grid: tuple[int, ...]) -> np.ndarray:
@@ -104,37 +129,21 @@ def _by_columns(grid: tuple[int, ...]) -> np.ndarray:
     return np.arange(math.prod(grid)).reshape(grid, order="F").ravel()
 
 
-def _plan(
-    options: Options, data: Measurement, ndim: int, sources: list[Any], tables: Sequence[str] = ()
-) -> Outputs:
-    tables = [*tables, *["regions"] * bool(options.regions)]
-    outputs = plan_outputs(options.output, options.format, data.contents.format, ndim, tables)
-    others = options.sd, options.variance, options.mask, options.regions
-    check_outputs(outputs, list(filter(None, [*sources, *others])), options.overwrite)
-    store = options.store and options.store.expanduser().resolve()
-    if store and any(path.resolve().is_relative_to(store) for path in outputs.paths):
-        raise ValueError("--store needs a name of its own, such as run.zarr")
-    return outputs
-
-
 def _model_options(
     options: Options,
     data: Measurement,
     grid: tuple[int, ...],
-    boundary: str | None,
-    nonnegative: bool = False,
+    default: str,
+    boundary: str | None = None,
+    is_dark: bool = False,
 ) -> dict[str, Any]:
     is_described = options.order is not None or options.prior_sd is not None
-    name = options.prior or ("gmrf" if is_described else "adaptive")
+    name = options.prior or ("gmrf" if is_described else default)
     kind = getattr(hg, "GMRF" if name == "gmrf" else name.title())
     prior = options.prior_sd and options.prior_sd**-2
-    if options.nonnegative is False and options.is_counts:
-        raise ValueError("counts cannot be negative; leave out --no-nonnegative")
     # Any other prior would be cut off at zero, which suits no dark field.
-    nonnegative = (
-        nonnegative and name == "adaptive" if options.nonnegative is None else options.nonnegative
-    )
-    form: dict[str, Any] = {"boundary": boundary, "nonnegative": nonnegative}
+    is_implied = is_dark and name == "adaptive" and options.nonnegative is None
+    form: dict[str, Any] = {"boundary": boundary, "nonnegative": options.nonnegative or is_implied}
     if options.order is not None:
         if name in ("adaptive", "smooth"):
             raise ValueError(f"--prior {name} infers how smooth x is; leave out --order")
@@ -165,31 +174,41 @@ def _number_or_prior(text: str, option: str, data: Measurement) -> Any:
         raise ValueError(f"{option} must be a number or infer; got {text!r}") from None
 
 
-def _run(
-    fit: Callable,
-    grid: tuple[int, ...],
-    count: int,
-    options: Options,
-    outputs: Outputs,
-    data: Measurement,
-    command: str,
-) -> None:
-    from hiergibbs.cli import report
-
+def _run_options(options: Options, data: Measurement, grid: tuple[int, ...]) -> dict[str, Any]:
     run = {name: getattr(options, name) for name in _RUN_OPTIONS}
     if options.regions:
         run["regions"] = inputs.read_regions(options.regions, options, grid)
-    keep_x = (
-        count * math.prod(grid) <= _MOST_UNKNOWNS_KEPT if options.keep_x is None else options.keep_x
-    )
+    unknowns = data.values.size // math.prod(data.grid) * math.prod(grid)
+    keeps = unknowns <= _MOST_UNKNOWNS_KEPT or "derivative" in options.tables
+    return run | {"keep_x": keeps if options.keep_x is None else options.keep_x, "progress": True}
+
+
+def _sample(
+    A: Any,
+    model: dict,
+    grid: tuple[int, ...],
+    data: Measurement,
+    options: Options,
+    outputs: Outputs,
+) -> None:
+    if data.slices:
+        fit = partial(hg.sample_many, A, data.values, **model)
+    else:
+        fit = partial(hg.sample, hg.Model(A, data.values, **model))
+    _run(partial(fit, **_run_options(options, data, grid)), data, options, outputs)
+
+
+def _run(fit: Callable, data: Measurement, options: Options, outputs: Outputs) -> None:
+    from hiergibbs.cli import report
+
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", hg.ConvergenceWarning)
-            result = fit(keep_x=keep_x, **run)
+            result = fit()
         is_interrupted = result.attrs["outcome"] == "interrupted"
         # Partial results would stand in the way of resuming.
         if not (is_interrupted and options.store):
-            report.deliver(result, [str(w.message) for w in caught], outputs, data, command)
+            report.deliver(result, [str(w.message) for w in caught], outputs, data)
         if is_interrupted:
             raise KeyboardInterrupt
     except KeyboardInterrupt:

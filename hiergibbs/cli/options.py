@@ -61,7 +61,7 @@ class Options:
 
     prior: Annotated[
         Literal["adaptive", "smooth", "gmrf", "laplace", "student", "horseshoe"] | None,
-        _choice("Default: adaptive, the sharpest; gmrf, the fastest, with --order or --prior-sd."),
+        _choice("Default: adaptive (smooth for a series); gmrf with --order or --prior-sd."),
     ] = None
     order: Annotated[
         int | None, _value("N", "Penalise 0: values, 1: slopes, 2: curvature.", min=0, max=4)
@@ -133,7 +133,21 @@ class Options:
         """Whether the noise is Poisson, which a camera's settings imply."""
         return self.counts or (self.gain, self.offset, self.read_noise) != (None,) * 3
 
+    @property
+    def sources(self) -> list[str]:
+        """The files that are read."""
+        names = "image", "series", "psf", "matrix", "data", "sd", "variance", "mask", "regions"
+        return [source for name in names if (source := getattr(self, name, None))]
+
+    @property
+    def tables(self) -> list[str]:
+        """The tables that may be written; stars may be found without being asked for."""
+        names = [name for name in ("regions", "derivative") if getattr(self, name, None)]
+        return names + ["stars"] * (getattr(self, "stars", False) is not False)
+
     def __post_init__(self) -> None:
+        if self.is_counts and self.nonnegative is False:
+            raise ValueError("counts cannot be negative; leave out --no-nonnegative")
         if sum(map(bool, (self.sd, self.sd_column, self.variance, self.is_counts))) > 1:
             raise ValueError(
                 "give only one of --sd, --sd-column, --variance and --counts, which --gain, "
@@ -187,8 +201,21 @@ class _Blur:
     channel_axis: Annotated[
         int | None, _value("AXIS", "Deconvolve each slice along this axis on its own.")
     ] = None
-    x_column: Annotated[str | None, _value("NAME", "The column of positions or times.")] = None
+    tiles: Annotated[bool | None, Option(help="Work in tiles. Default: on large frames.")] = None
     psf_column: Annotated[str | None, _value("NAME", "The PSF's column.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Positions:
+    x_column: Annotated[str | None, _value("NAME", "The column of positions or dates.")] = None
+    derivative: Annotated[
+        bool, Option("--derivative", help="Write a series' slope and its band to derivative.csv.")
+    ] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Series:
+    series: Annotated[str, Argument(metavar="SERIES", help="A table, or a line of numbers.")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,7 +239,7 @@ class _Matrix:
 # The fields of the last base come first in --help.
 @app.command("deconvolve", epilog=_FILES)
 @dataclass(frozen=True)
-class Deconvolve(Options, _Blur):
+class Deconvolve(Options, _Positions, _Blur):
     """Remove a known blur from a signal, an image or a volume."""
 
     def __post_init__(self) -> None:
@@ -222,6 +249,19 @@ class Deconvolve(Options, _Blur):
             raise ValueError("give either --psf, or --na with --immersion and --wavelength")
         if is_optical and self.center:
             raise ValueError("--center is for a --psf; a computed one is centred")
+        if self.background and self.order != 0 and self.boundary != "zero":
+            raise ValueError(
+                "--background needs --order 0 or --boundary zero; otherwise the level of x is free "
+                "and already holds it"
+            )
+        if self.quick and (self.tables not in ([], ["stars"]) or self.stars or self.is_counts):
+            raise ValueError("--regions, --derivative, --stars and counts need draws, not --quick")
+
+
+@app.command("smooth", epilog=_FILES)
+@dataclass(frozen=True)
+class Smooth(Options, _Positions, _Series):
+    """Smooth a series and fill its gaps; its positions may be uneven, unsorted or repeated."""
 
 
 @app.command("solve", epilog=_FILES)

@@ -14,6 +14,7 @@ import scipy.io
 
 from hiergibbs import __version__
 from hiergibbs.cli.inputs import Measurement
+from hiergibbs.cli.options import Options
 from hiergibbs.cli.readers import locate
 from hiergibbs.cli.readers.fits import FitsHeader, import_fits
 from hiergibbs.cli.readers.tiff_header import TiffHeader
@@ -35,18 +36,39 @@ class Outputs(NamedTuple):
     posterior: Path
     figure: Path
     extras: dict[str, Path]
+    command: str  # that makes them
 
-    @property
-    def paths(self) -> list[Path]:
-        """All but the quick look, which never stands in the way of a run."""
-        return [*self[:4], *(path for name, path in self.extras.items() if name != "quick")]
+    def check(self, paths: Sequence[Path], options: Options) -> None:
+        """Raise now what would otherwise spoil the writing of these after a long run."""
+        store = options.store and options.store.expanduser().resolve()
+        if store and any(path.resolve().is_relative_to(store) for path in paths):
+            raise ValueError("--store needs a name of its own, such as run.zarr")
+        inputs = [path for source in options.sources if (path := locate(source)[0]).exists()]
+        for path in filter(Path.exists, paths):
+            if path.is_dir():
+                raise ValueError(f"{path} is a folder; choose another --output")
+            if any(map(path.samefile, inputs)):
+                raise ValueError(f"{path} is one of the inputs; choose another --output")
+            if not options.overwrite:
+                raise ValueError(f"{path} exists; give --overwrite to replace it")
+            if not os.access(path, os.W_OK):
+                raise ValueError(f"{path} is read-only")
+        folder = next(parent for parent in self.mean.absolute().parents if os.path.lexists(parent))
+        if not folder.is_dir():
+            raise ValueError(f"{folder} is not a folder; choose another --output")
+        try:
+            with tempfile.TemporaryDirectory(dir=folder) as trial:
+                for path in paths:
+                    Path(trial, path.name).touch()
+        except OSError as error:
+            raise ValueError(f"cannot write in {folder}: {error.strerror}") from error
 
 
-def plan_outputs(
-    out: Path, asked: str | None, like_data: str, ndim: int, tables: Sequence[str]
-) -> Outputs:
-    """Name the files: in the folder `out`, or beside it if it has a file's suffix."""
-    out = out.expanduser()
+def plan_outputs(options: Options, data: Measurement, ndim: int, command: str) -> Outputs:
+    """Name and check the files: in a folder, or beside a name that has a file's suffix."""
+    out, asked, like_data = options.output.expanduser(), options.format, data.contents.format
+    if "derivative" in options.tables and len(data.grid) > 1:
+        raise ValueError(f"--derivative needs a series; the data are {len(data.grid)}-D")
     suffix = "" if out.is_dir() else out.suffix.lower()
     if suffix in _CLIPPING + _NOT_WRITTEN:
         reason = "would clip the result" if suffix in _CLIPPING else "is not written"
@@ -69,32 +91,12 @@ def plan_outputs(
         start, posterior = f"{out.with_name(stem)}_", out.with_name(f"{stem}.nc") if named else out
         ending = out.name.removeprefix(stem) if named else f".{chosen}"
     mean, sd, quick = (Path(f"{start}{name}{ending}") for name in ("mean", "sd", "quick"))
-    extras = {"quick": quick} | {name: Path(f"{start}{name}.csv") for name in tables}
-    return Outputs(out if named else mean, sd, posterior, Path(f"{start}figure.png"), extras)
-
-
-def check_outputs(outputs: Outputs, sources: Sequence[str], overwrite: bool) -> None:
-    """Raise now what would otherwise spoil the writing after a long run."""
-    for path in outputs.paths:
-        if not path.exists():
-            continue
-        if path.is_dir():
-            raise ValueError(f"{path} is a folder; choose another --output")
-        if any(path.samefile(locate(source)[0]) for source in sources):
-            raise ValueError(f"{path} is one of the inputs; choose another --output")
-        if not overwrite:
-            raise ValueError(f"{path} exists; give --overwrite to replace it")
-        if not os.access(path, os.W_OK):
-            raise ValueError(f"{path} is read-only")
-    folder = next(parent for parent in outputs.mean.absolute().parents if os.path.lexists(parent))
-    if not folder.is_dir():
-        raise ValueError(f"{folder} is not a folder; choose another --output")
-    try:
-        with tempfile.TemporaryDirectory(dir=folder) as trial:
-            for path in outputs.paths:
-                Path(trial, path.name).touch()
-    except OSError as error:
-        raise ValueError(f"cannot write in {folder}: {error.strerror}") from error
+    mean, figure = out if named else mean, Path(f"{start}figure.png")
+    tables = {name: Path(f"{start}{name}.csv") for name in options.tables}
+    outputs = Outputs(mean, sd, posterior, figure, {"quick": quick, **tables}, command)
+    # The quick look never stands in the way of a run.
+    outputs.check([mean, sd, posterior, figure, *tables.values()], options)
+    return outputs
 
 
 def save(files: Mapping[Path, io.BytesIO]) -> None:
@@ -115,9 +117,10 @@ def save(files: Mapping[Path, io.BytesIO]) -> None:
 
 
 def encode_fields(
-    files: Mapping[str, Path], fields: Mapping[str, np.ndarray], data: Measurement, command: str
+    files: Mapping[str, Path], estimate: Any, data: Measurement, command: str
 ) -> dict[Path, io.BytesIO]:
     """Return the "mean" or "sd" of x as floating-point files, with the axes of the data."""
+    fields = {name: estimate[f"x_{name}"].values for name in ("mean", "sd")}
     # Most viewers want 32 bits, which serve unless their rounding shows beside the uncertainty.
     with np.errstate(over="ignore"):
         shows = any(

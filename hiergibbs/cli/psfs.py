@@ -20,8 +20,8 @@ _NO_VOXEL_SIZE = (
 )
 
 
-def blur_of(data: Measurement, options: Deconvolve) -> tuple[Measurement, dict[str, Any]]:
-    """Return the data with their channels settled, and what `deconvolve` takes about the blur."""
+def blur_of(data: Measurement, options: Deconvolve) -> tuple[Measurement, dict[str, Any], bool]:
+    """Return the data by channel, the blur's arguments, and whether it is a microscope's."""
     header = data.contents.header if data.axes else TiffHeader("")
     given = numbers(options.spacing, "--spacing") if options.spacing else ()
     center, is_bead = None, False
@@ -44,7 +44,7 @@ def blur_of(data: Measurement, options: Deconvolve) -> tuple[Measurement, dict[s
         psf = _from_optics(data, header, spacing, options)
     is_fluorescence = not options.psf or (is_bead and data.contents.format == "tif")
     steps = given[0] if len(given) == 1 else spacing
-    return data, {"psf": psf, "center": center, "spacing": steps, "nonnegative": is_fluorescence}
+    return data, {"psf": psf, "center": center, "spacing": steps}, is_fluorescence
 
 
 def _read_psf(source: str, options: Deconvolve) -> tuple[np.ndarray, bool]:

@@ -2,7 +2,6 @@
 
 import io
 import sys
-from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,20 +19,20 @@ from hiergibbs.plots.contents import batch_dim, scalar_draws
 from hiergibbs.results.container import bulk_ess, groups_of, rhat, to_container
 
 _MOST_LISTED = 4
-_SUMMARIES = ("mean", "sd", "lower", "upper")
 
 
-def deliver(
-    result: Any, warnings: list[str], outputs: Outputs, data: Measurement, command: str
-) -> None:
+def deliver(result: Any, warnings: list[str], outputs: Outputs, data: Measurement) -> None:
     """Write the files and print the summary; the numbers are saved first."""
     groups = _labelled(groups_of(result), data)
     result = to_container(groups, dict(result.attrs))
-    files = encode_fields(
-        {"mean": outputs.mean, "sd": outputs.sd}, fields_of(result), data, command
-    )
-    for name, table in _tables(result, data, outputs.extras):
-        files[outputs.extras[name]] = encode_table(table)
+    fields = {"mean": outputs.mean, "sd": outputs.sd}
+    files = encode_fields(fields, groups["estimate"], data, outputs.command)
+    for name in outputs.extras.keys() & _TABLES.keys():
+        try:
+            if (table := _TABLES[name](result, data)) is not None:
+                files[outputs.extras[name]] = encode_table(table)
+        except ValueError as error:  # such as too few draws, which must not cost the rest
+            warnings.append(f"no {name}.csv: {error}")
     files[outputs.posterior], picture = io.BytesIO(), io.BytesIO()
     tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=result.attrs), **groups})
     tree.to_netcdf(files[outputs.posterior], engine="h5netcdf")
@@ -49,34 +48,45 @@ def deliver(
     print("Wrote", ", ".join(map(str, [*files, outputs.figure])))
 
 
-def fields_of(result: Any) -> dict[str, np.ndarray]:
-    """Return the mean and the standard deviation of x."""
-    return {name: result["estimate"][f"x_{name}"].values for name in ("mean", "sd")}
+def _flat(table: pd.DataFrame, data: Measurement, result: Any) -> pd.DataFrame:
+    """Turn the index into columns, and a stack's first level into time, plane and channel."""
+    if table.index.nlevels == 1:
+        return table.reset_index()
+    stack = table.index.get_level_values(0)
+    which = result["estimate"].indexes[stack.name].get_indexer(stack)
+    slices = pd.DataFrame({key: index[which] for key, index in data.slices.items()})
+    return pd.concat([slices, table.droplevel(0).reset_index()], axis=1)
 
 
-def _tables(result: Any, data: Measurement, wanted: Container[str]) -> Iterator[tuple[str, Any]]:
-    """Yield a row for each region and each point source, in each channel."""
-    estimate, tables = result["estimate"], {}
-    if "regions" in wanted:
-        sums = {part.replace("mean", "sum"): estimate[f"region_sum_{part}"] for part in _SUMMARIES}
-        tables["regions"] = pd.DataFrame({name: sums[name].to_series() for name in sums})
-    if "stars" in wanted and "stars_mean" in estimate:
-        table = tables["stars"] = hg.source_table(result)
-        if (
-            isinstance(header := data.contents.header, FitsHeader)
-            and header.shape[-2:] == data.grid
-        ):
-            tables["stars"] = table.assign(**header.sky(table["row"], table["column"]))
-    for name, table in tables.items():
-        if table.index.nlevels > 1:
-            which = estimate.indexes[table.index.names[0]].get_indexer(
-                table.index.get_level_values(0)
-            )
-            levels = {key: index[which] for key, index in data.slices.items()}
-            table = table.droplevel(0).reset_index()
-            yield name, pd.concat([pd.DataFrame(levels), table], axis=1)
-        else:
-            yield name, table.reset_index()
+def _bands(group: xr.Dataset, name: str, value: str) -> pd.DataFrame:
+    """Return a quantity's mean, under the name `value`, with its sd and its 95% interval."""
+    names = {f"{name}_{part}": part for part in ("mean", "sd", "lower", "upper")}
+    bands = group[list(names)].reset_coords(drop=True)
+    order = sorted(bands.dims, key=lambda dim: dim != batch_dim(bands))
+    return bands.to_dataframe(order).rename(columns=names | {f"{name}_mean": value})
+
+
+def _regions(result: Any, data: Measurement) -> pd.DataFrame:
+    return _flat(_bands(groups_of(result)["estimate"], "region_sum", "sum"), data, result)
+
+
+def _derivative(result: Any, data: Measurement) -> pd.DataFrame:
+    name, positions = data.axis or ("row", None)
+    table = _bands(hg.derivative(result, positions=positions), "derivative", "derivative")
+    position = table.index.names[-1]
+    return _flat(table, data, result).rename(columns={position: name})
+
+
+def _stars(result: Any, data: Measurement) -> pd.DataFrame | None:
+    if "stars_mean" not in result["estimate"]:
+        return None
+    table, header = hg.source_table(result), data.contents.header
+    if isinstance(header, FitsHeader) and header.shape[-2:] == data.grid:
+        table = table.assign(**header.sky(table["row"], table["column"]))
+    return _flat(table, data, result)
+
+
+_TABLES = {"regions": _regions, "derivative": _derivative, "stars": _stars}
 
 
 def _labelled(groups: dict[str, xr.Dataset], data: Measurement) -> dict[str, xr.Dataset]:
@@ -103,7 +113,7 @@ def _summary(groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> str:
     sizes = posterior.sizes
     length = f"{sizes['chain']} chains of {sizes['draw']} draws; method" if sizes else "Method"
     seed = f", seed {attrs['seed']}" if "seed" in attrs else ""
-    rows = [("", "median", "95% interval", "R-hat", "ESS")]
+    rows: list[tuple[str, ...]] = [("", "median", "95% interval", "R-hat", "ESS")]
     for name, draws in scalar_draws(posterior).items():
         batch = batch_dim(draws)
         if batch is None:
@@ -119,8 +129,7 @@ def _summary(groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> str:
             ranks = [""] * len(fitted)
         for index, rank in zip(fitted, ranks, strict=True):
             rows.append(_row(f"{name} [{draws[batch].values[index]}]{rank}", sets[index]))
-    if "background_mean" in estimate and "background" not in posterior:
-        rows += _background_rows(estimate)
+    rows += _undrawn_rows(estimate, posterior)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
@@ -147,14 +156,22 @@ def _row(name: str, draws: np.ndarray) -> tuple[str, str, str, str, str]:
     return name, f"{median:.4g}", f"{lower:.4g} to {upper:.4g}", *diagnostics
 
 
-def _background_rows(estimate: xr.Dataset) -> list[tuple[str, str, str, str, str]]:
-    """Describe the first few backgrounds, whose draws are dropped along with those of x."""
-    mean, lower, upper = (
-        estimate[f"background_{part}"].values.ravel() for part in ("mean", "lower", "upper")
-    )
-    batch = batch_dim(estimate)
-    names = [f" [{label}]" for label in estimate[batch].values[:_MOST_LISTED]] if batch else [""]
-    return [
-        (f"background{name}, mean", f"{mean[k]:.4g}", f"{lower[k]:.4g} to {upper[k]:.4g}", "-", "-")
-        for k, name in enumerate(names)
-    ]
+def _undrawn_rows(estimate: xr.Dataset, posterior: xr.Dataset) -> list[tuple[str, ...]]:
+    """Describe what has no draws: backgrounds when x has none, and all of a quick look."""
+    batch, rows = batch_dim(estimate), []
+    labels = [f" [{label}]" for label in estimate[batch].values[:_MOST_LISTED]] if batch else [""]
+    for key in ("noise_sd_median", "prior_sd_median", "background_mean"):
+        name, kind = key.rsplit("_", 1)
+        if key in estimate and name not in posterior:
+            parts = (estimate[f"{name}_{part}"].values.ravel() for part in (kind, "lower", "upper"))
+            rows += [
+                (
+                    name + label + ", mean" * (kind == "mean"),
+                    f"{v:.4g}",
+                    f"{low:.4g} to {high:.4g}",
+                    "-",
+                    "-",
+                )
+                for label, v, low, high in zip(labels, *parts, strict=False)
+            ]
+    return rows

@@ -285,7 +285,7 @@ def _convert(
     if is_empty.any():
         # Positions that run on evenly across the empty rows show that no datum belongs there.
         are_spacers = _find_axis(rest, usable, any(headings)) is not None
-        are_spacers = are_spacers and not all(_is_evenly_spaced(rest[:, i]) for i in usable)
+        are_spacers = are_spacers and not all(is_evenly_spaced(rest[:, i]) for i in usable)
         values = rest if are_spacers else values
         notes.append(
             f"{is_empty.sum()} empty row(s), first on line {body[int(is_empty.argmax())].number}, "
@@ -306,7 +306,8 @@ def _convert(
     )
 
 
-def _is_evenly_spaced(column: np.ndarray) -> bool:
+def is_evenly_spaced(column: np.ndarray) -> bool:
+    """Whether the steps agree to 5%, blanks aside."""
     known = np.flatnonzero(np.isfinite(column))
     steps = np.diff(column[known]) / np.diff(known)
     return len(steps) > 1 and bool(np.ptp(steps) < 0.05 * abs(steps.mean()))
@@ -315,5 +316,5 @@ def _is_evenly_spaced(column: np.ndarray) -> bool:
 def _find_axis(values: np.ndarray, usable: list[int], has_header: bool) -> int | None:
     """Return the first column if it is evenly spaced, or else the only named one that is."""
     candidates = usable if has_header and len(values) > 3 else usable[:1]
-    even = [i for i in candidates if len(usable) > 1 and _is_evenly_spaced(values[:, i])]
+    even = [i for i in candidates if len(usable) > 1 and is_evenly_spaced(values[:, i])]
     return even[0] if len(even) == 1 or (even and even[0] == usable[0]) else None

@@ -1,0 +1,104 @@
+"""Series with positions of their own, complex data, and the quick look."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import hiergibbs as hg
+from hiergibbs.cli import main, report
+
+RNG = np.random.default_rng(0)
+T = np.r_[RNG.uniform(0, 10, 78), 5, 5]
+NOISE = RNG.normal(0, 0.05, 80)
+PSF = [0.2, 0.6, 0.2]
+BRIEF = "-o out --draws 50 --chains 2 --seed 1"
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(report, "plot", lambda result, figure: None)
+    np.savetxt("psf.txt", PSF)
+    np.savetxt("none.txt", [0, 1, 0])
+
+
+def run(command):
+    return main(f"{command} {BRIEF}".split())
+
+
+@pytest.mark.parametrize("command", ["smooth", "deconvolve --psf none.txt"])
+def test_uneven_unsorted_and_repeated_positions(command):
+    pd.DataFrame({"-t": T, "y": np.sin(T) + NOISE}).to_csv("in.csv", index=False)
+    assert run(f"{command} in.csv --x-column 1 --order 3 --derivative") == 0
+    mean, slope = pd.read_csv("out/mean.csv"), pd.read_csv("out/derivative.csv")
+    assert_allclose([mean["'-t"], slope["'-t"]], [T, T])
+    assert np.std(mean["mean"] - np.sin(T)) < 0.03
+    model = hg.Model(None, np.sin(T) + NOISE, hg.GMRF(80, 3), coords={"t": T})
+    band = hg.derivative(hg.sample(model, 50, chains=2, seed=1)).to_dataframe()
+    assert list(slope) == ["'-t", "derivative", "sd", "lower", "upper"]
+    assert_allclose(slope.iloc[:, 1:], band, atol=1e-4)
+    assert np.std(slope["derivative"] - np.cos(T)) < 0.1
+
+
+def test_several_series_against_dates():
+    days = RNG.choice(400, 80, replace=False)
+    table = pd.DataFrame({"a": days + NOISE, "b": NOISE - 2 * days})
+    table.insert(0, "Date", pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D"))
+    table.to_csv("in.csv", index=False)
+    assert run("smooth in.csv --x-column date -c all --order 2 --derivative") == 0
+    mean = pd.read_csv("out/mean.csv", parse_dates=["Date"])
+    assert_array_equal(mean["Date"], table["Date"])
+    assert_allclose(mean[["a", "b"]], np.outer(days, [1, -2]), atol=0.1)
+    slope = pd.read_csv("out/derivative.csv")
+    assert_allclose(slope["derivative"], np.where(slope["dataset"], -2, 1), atol=0.02)
+
+
+def test_a_blurred_series_is_sorted_and_its_absent_rows_are_missing():
+    rows = RNG.permutation(np.delete(np.arange(80), [7, 8, 40]))
+    y, sd = np.sin(np.arange(80) / 6) + NOISE, np.linspace(1, 2, 80)
+    pd.DataFrame({"t": rows / 4, "y": y[rows], "sd": sd[rows]}).to_csv("in.csv", index=False)
+    options = "--x-column t --sd-column sd --prior gmrf --white-noise"
+    assert run(f"deconvolve in.csv --psf psf.txt {options}") == 0
+    y[[7, 8, 40]] = np.nan
+    model = {"prior": hg.GMRF(80), "noise": hg.GaussianNoise(sd)}
+    expected = hg.deconvolve(y, PSF, draws=50, chains=2, seed=1, **model)["estimate"]["x_mean"]
+    assert_allclose(pd.read_csv("out/mean.csv"), np.c_[np.arange(80) / 4, expected])
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("deconvolve in.csv --psf psf.txt --x-column t -c y", "hiergibbs smooth needs no PSF"),
+        ("smooth in.csv --x-column day -c y", "dates such as 2024-01-31; got '01/02/2024'"),
+        ("deconvolve in.csv --psf psf.txt -c y --quick --derivative", "need draws"),
+    ],
+)
+def test_mistakes_are_named(command, message, capsys):
+    pd.DataFrame({"day": "01/02/2024", "t": T, "y": NOISE}).to_csv("in.csv", index=False)
+    assert run(command) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_complex_data_give_a_real_x():
+    A, x = np.exp(2j * np.pi * RNG.random((40, 12))), np.sin(np.arange(12))
+    np.savez("in.npz", A=A, y=A @ x + NOISE.view(complex))
+    assert run("solve --matrix in.npz:A --data in.npz:y --prior gmrf") == 0
+    assert (abs(np.load("out/mean.npy") - x) < 4 * np.load("out/sd.npy")).all()
+    assert np.load("out/sd.npy").max() < 0.02
+
+
+def test_the_quick_look_alone_and_ahead_of_a_run(capsys):
+    y = np.sin(np.arange(80) / 6) + NOISE
+    np.save("in.npy", y)
+    expected = hg.deconvolve(y, PSF, quick=True)["estimate"]["x_mean"]
+    command = "deconvolve in.npy --psf psf.txt"
+    assert run(f"{command} --prior laplace --time-limit 1e-9") == 1
+    assert "time_limit= is --time-limit" in capsys.readouterr().err
+    assert [path.name for path in Path("out").iterdir()] == ["quick.npy"]
+    assert_allclose(np.load("out/quick.npy"), expected)
+    assert run(f"{command} --quick") == 0
+    assert "noise_sd" in capsys.readouterr().out
+    assert_allclose(np.load("out/mean.npy"), expected)
