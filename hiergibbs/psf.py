@@ -133,7 +133,7 @@ def microscope(
     immersion : {"air", "water", "silicone", "glycerol", "oil"} or float
         The medium in front of the objective, or its refractive index.
     shape : tuple of int, optional
-        By default it reaches eight times as far as the first dark ring, and four times as far as
+        By default it reaches eight times as far as the first dark ring, and three times as far as
         the first dark point on the axis; for a confocal, three and two times.
     excitation : float, optional
         The wavelength of the laser, which makes the microscope confocal.
@@ -143,7 +143,7 @@ def microscope(
     Examples
     --------
     >>> hg.psf.microscope((0.25, 0.1, 0.1), na=1.4, wavelength=0.52, immersion="oil").shape
-    (19, 37, 37)
+    (15, 37, 37)
     """
     sizes, shape = real_array(spacing, "spacing"), None if shape is None else as_shape(shape)
     axes = len(shape) if shape else max(sizes.size, 2)
@@ -164,7 +164,7 @@ def microscope(
             )
     if shape is None:
         dark = np.array([1 / (index - math.sqrt(index**2 - na**2)), 0.61 / na, 0.61 / na])
-        reach = wavelength * dark * ((2, 3, 3) if excitation else (4, 8, 8)) / (dz, dy, dx)
+        reach = wavelength * dark * ((2, 3, 3) if excitation else (3, 8, 8)) / (dz, dy, dx)
         shape = tuple(2 * max(round(taps), 1) + 1 for taps in reach[-axes:])
     planes, rows, columns = (1, *shape)[-3:]
     # An odd number of samples across each pixel, about twelve to the radius of the Airy disc.
@@ -202,10 +202,9 @@ def _intensity(radii: Array, heights: Array, na: float, index: float, wavelength
     cos, sin = np.cos(aperture * (nodes + 1) / 2), np.sin(aperture * (nodes + 1) / 2)
     pupil = weights * np.sqrt(cos) * sin * np.exp(1j * k * np.outer(heights, cos))
     phases = k * np.outer(sin, radii)
-    return sum(
-        np.abs((pupil * factor) @ special.jv(order, phases)) ** 2
-        for order, factor in enumerate((1 + cos, math.sqrt(2) * sin, 1 - cos))
-    )
+    factors = 1 + cos, math.sqrt(2) * sin, 1 - cos
+    fields = [(pupil * factor) @ special.jv(order, phases) for order, factor in enumerate(factors)]
+    return np.square(np.abs(fields)).sum(axis=0)
 
 
 def _through_pinhole(image: Array, y: Array, x: Array, radius: float) -> Array:
@@ -253,7 +252,7 @@ def from_bead(crop: Any) -> Array:
     psf = ndimage.affine_transform(
         psf, np.ones(psf.ndim), centre - reach, tuple(2 * reach + 1), mode="grid-constant", order=5
     ).clip(0)
-    return np.expand_dims(psf / psf.sum(), [a for a, n in enumerate(given.shape) if n == 1])
+    return np.expand_dims(psf / psf.sum(), tuple(a for a, n in enumerate(given.shape) if n == 1))
 
 
 def _background(values: Array, focus: int) -> tuple[float, float]:

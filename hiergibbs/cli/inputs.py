@@ -129,6 +129,7 @@ def read_measurement(source: str, options: Options, x_column: str | None = None)
     else:
         axes = getattr(contents.header, "axes", "")
         data = Measurement(contents.values, contents, batch_axis=contents.channel_axis, axes=axes)
+    data = replace(data, saturation=options.saturation)
     if contents.quality and not options.image_only:
         data = _with_quality(data, contents.quality, options)
     if options.mask:

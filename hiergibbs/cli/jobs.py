@@ -38,9 +38,7 @@ def deconvolve(options: Deconvolve, command: str) -> None:
     blur |= {"boundary": options.boundary, "channel_axis": data.batch_axis}
     default = "smooth" if options.quick else "adaptive"
     model = _model_options(options, data, data.grid, default, is_dark=is_fluorescence)
-    if options.noise_sd is options.saturation is None and not (
-        options.white_noise or options.is_counts
-    ):
+    if not (options.noise_sd or options.white_noise or options.is_counts):
         model["noise"] = model["noise"].replace(is_provisional=True)
     if options.stars is not None:
         stars = {"stars": hg.PointSources()} if options.stars else {}
@@ -68,9 +66,9 @@ def _quick_look(
     path = outputs.extras["quick"]
     try:
         outputs.check([path], options)
-        level = options.saturation or data.saturation or np.inf
-        y = np.where(data.values >= level, np.nan, data.values) - (options.offset or 0)
-        noise = hg.GaussianNoise(data.sd).replace(is_provisional=True)
+        y = data.values - (dark := options.offset or 0.0)
+        level = data.saturation and data.saturation - dark
+        noise = hg.GaussianNoise(data.sd, saturation=level).replace(is_provisional=True)
         with warnings.catch_warnings(action="ignore"):  # the run itself judges the fit
             estimate = hg.deconvolve(y, noise=noise, quick=True, **blur)["estimate"]
         save(encode_fields({"mean": path}, estimate, data, f"a quick look for {outputs.command}"))
@@ -156,13 +154,12 @@ def _model_options(
 
 
 def _noise(options: Options, data: Measurement) -> Any:
-    saturation = data.saturation if options.saturation is None else options.saturation
     if not options.is_counts:
         precision = options.noise_sd and options.noise_sd**-2
-        return hg.GaussianNoise(data.sd, precision, saturation=saturation)
+        return hg.GaussianNoise(data.sd, precision, saturation=data.saturation)
     gain = _number_or_prior(options.gain or "1", "--gain", data)
     read_sd = _number_or_prior(options.read_noise or "0", "--read-noise", data)
-    return hg.PoissonNoise(gain, options.offset or 0, read_sd, saturation=saturation)
+    return hg.PoissonNoise(gain, options.offset or 0, read_sd, saturation=data.saturation)
 
 
 def _number_or_prior(text: str, option: str, data: Measurement) -> Any:

@@ -79,6 +79,7 @@ def choose_noise(
 
 def _plain(choice: Choice, data: Data, found: Survey) -> Choice:
     changes = {name: choice.changes[name] for name in choice.changes.keys() & {"sd", "precision"}}
+    changes |= dict.fromkeys(choice.changes.keys() & {"saturation"})
     if "growth" in choice.changes and found.variance is not None:
         changes["sd"] = np.sqrt(found.variance / found.variance.mean())
         changes["precision"] = HalfCauchy(float(data.y[found.flag == 0].std()))
@@ -92,7 +93,9 @@ def _plain(choice: Choice, data: Data, found: Survey) -> Choice:
 def _choice(
     data: Data, found: Survey, is_correlated: bool, grows: bool, are_counts: bool
 ) -> Choice:
-    y, flag, counts = data.y, found.flag, None
+    y, flag, counts, level = data.y, found.flag, None, data.noise.saturation
+    if level is not None:
+        flag = np.where(y >= level, Flag.SATURATED, flag).astype(flag.dtype)
     ordinary, left_out = y[flag == 0], flag > Flag.MISSING
     findings: list[str] = []
     changes: dict[str, Any] = {}
@@ -118,8 +121,10 @@ def _choice(
             f"none{' but rounding' * bool(found.step)}, so noise_sd is kept above {least:.2g}"
         )
     if (saturated := flag == Flag.SATURATED).any() and not is_correlated:
-        changes["saturation"] = float(y[saturated][0])
+        changes["saturation"] = float(min(y[saturated][0], np.inf if level is None else level))
         left_out &= ~saturated
+    elif level is not None:
+        changes["saturation"] = None
     for kind, name in FLAGGED.items():
         if (marked := flag == kind).any():
             treatment = "left out" if left_out[marked].any() else "taken as lower bounds"

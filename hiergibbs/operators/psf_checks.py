@@ -42,9 +42,8 @@ def usable_psf(given: Any, center: Any) -> Any:
         centred = fft.fftshift(psf)
         return given.copy(data=centred) if hasattr(given, "dims") else centred
     if _is_off_centre(psf):
-        peak = tuple(map(int, np.unravel_index(np.abs(psf).argmax(), psf.shape)))
-        middle = tuple(n // 2 for n in psf.shape)
-        peak, middle = (",".join(map(str, point)) for point in (peak, middle))
+        peak = ",".join(map(str, np.unravel_index(np.abs(psf).argmax(), psf.shape)))
+        middle = ",".join(str(n // 2) for n in psf.shape)
         raise ValueError(
             f"psf peaks at tap {peak}, far from its middle, which would shift the result; give "
             f"center=({peak}) to keep features in place, center=0 for a causal response, or "
@@ -94,7 +93,7 @@ def is_in_fft_order(psf: Array) -> bool:
         is_two_sided = min(after, before) >= 0.2 * max(after, before)  # unlike a decay or an echo
         is_hollow = line[third : len(line) - third].max() < 0.1
         is_even = line[1:].max() < line[0] and np.allclose(line[1:], line[:0:-1], atol=1e-3)
-        return len(line) > 2 and line[0] >= 0.5 and is_two_sided and (is_hollow or is_even)
+        return bool(len(line) > 2 and line[0] >= 0.5 and is_two_sided and (is_hollow or is_even))
 
     corner = np.abs(psf[(0,) * psf.ndim]) >= 0.25 * np.abs(psf).max()
     return bool(corner) and all(map(wraps, _profiles(psf)))

@@ -10,6 +10,7 @@ from astropy.io import fits
 from astropy.nddata import CCDData, InverseVariance
 from astropy.wcs import WCS
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.ndimage import gaussian_filter
 from scipy.signal import fftconvolve
 
 import hiergibbs as hg
@@ -154,6 +155,18 @@ def test_saturate_and_mask_planes_that_mark_sources(asked):
     assert_array_equal(np.isnan(given["data"]), BAD)
     assert given["noise"].saturation == 0.9
     assert asked("in.fits --psf psf2.npy --saturation 0.95")["noise"].saturation == 0.95
+
+
+@pytest.mark.parametrize("smoothing", [0, 1])
+def test_a_few_saturated_pixels_leave_the_noise_to_be_chosen(smoothing, capsys):
+    noise = gaussian_filter(np.random.default_rng(0).normal(0, 1, (48, 48)), smoothing)
+    frame = 20 * np.cos(np.hypot(*np.indices((48, 48)) - 24) / 9) + noise
+    fits.writeto("in.fits", frame, fits.Header({"SATURATE": np.sort(frame, axis=None)[-3]}))
+    np.save("psf.npy", hg.psf.gaussian(2))
+    assert run("in.fits --psf psf.npy --quick --boundary periodic") == 0
+    found = "Noise found in the data: " + "correlated; " * smoothing + "3 saturated data"
+    assert found in capsys.readouterr().out
+    assert "SATURATE" not in fits.getheader("out/mean.fits")
 
 
 def test_stars_get_a_table_with_their_places_on_the_sky():
