@@ -44,12 +44,13 @@ def spline_error(t, y, truth):
     return min(errors)
 
 
-def accuracy(n, repeats=4):
+def accuracy(n):
+    repeats = max(3, 1000 // (n + 50))
     for spacing, draw in SPACINGS.items():
         for name, signal in SIGNALS.items():
             rows = []
             for seed in range(repeats):
-                rng = np.random.default_rng([n, seed])
+                rng = np.random.default_rng([n, seed, 1])
                 t = draw(n, rng)
                 truth = signal(t)
                 y = truth + rng.normal(0, NOISE, n)

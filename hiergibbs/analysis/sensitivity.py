@@ -18,6 +18,7 @@ from hiergibbs.analysis.marginal_likelihood import (
     mixture_weights,
     quadrature_of,
 )
+from hiergibbs.analysis.tables import HyperpriorTable
 from hiergibbs.errors import ConditioningError, ImproperPosteriorError, UnsupportedModelError
 from hiergibbs.hyperpriors import Mixture
 from hiergibbs.marginal.mixtures import Parts, mixture_moments
@@ -57,6 +58,7 @@ def compare_hyperpriors(
 
     Parameters
     ----------
+    model : Model
     choices : dict, optional
         By name, dicts such as ``{"prior_precision": PC(1.0), "noise_precision": 100}``; an omitted
         key keeps the model's hyperprior. By default: the model's own, five or six on the scale s
@@ -76,7 +78,13 @@ def compare_hyperpriors(
         `x_shift_max`, the root mean square and the largest move of the mean of x from the first
         row's, in that row's standard deviations. A `Mixture` adds its posterior weights. A truth
         adds the relative `error` of the mean and the `coverage` of mean ± 1.96 sd. What a model
-        lacks is NaN.
+        lacks is NaN. Its `formatted()`, `to_latex()` and `to_markdown()` round it for print.
+
+    Examples
+    --------
+    >>> y = np.sin(np.arange(100) / 10) + np.random.default_rng(0).normal(0, 0.1, 100)
+    >>> choices = {"default": {}, "known noise": {"noise_precision": 100}}
+    >>> latex = hg.compare_hyperpriors(hg.Model(None, y), choices).to_latex()
     """
     model = checked_model(model)
     models = models_under(model, usual_choices(model) if choices is None else choices)
@@ -105,7 +113,7 @@ def compare_hyperpriors(
             rows.append(row)
             if return_traces and (choice.system.hyperpriors or choice.parameters):
                 traces[name] = _traces(draw(), choice)
-    frame = pd.DataFrame(rows, pd.Index(list(models), name="hyperprior", tupleize_cols=False))
+    frame = HyperpriorTable(rows, pd.Index(list(models), name="hyperprior", tupleize_cols=False))
     frame.attrs["kind"] = "compare_hyperpriors"
     return (frame, traces) if return_traces else frame
 
@@ -177,13 +185,15 @@ class _Table:
             if isinstance(term.precision, Mixture):
                 shares = term.precision.posterior_weights(precisions)
                 weights[f"{name}_weights"] = tuple(shares.tolist())
-        quantiles |= {name: np.quantile(draws[name], SD_LEVELS) for name in model.parameters}
+        parameters = model.parameters | model.noise_parameters
+        quantiles |= {name: np.quantile(draws[name], SD_LEVELS) for name in parameters}
         mean, sd = (groups["estimate"][key].values.ravel() for key in ("x_mean", "x_sd"))
         return _columns(quantiles, model) | weights | last, mean, sd, lambda: draws
 
 
 def _traces(draws: Mapping[str, Array], model: Model) -> Any:
     names = [*(f"{term}_sd" for term in model.system.hyperpriors), *model.parameters]
+    names += model.noise_parameters
     chains, length = draws[names[0]].shape
     posterior = Layout([model]).draws(
         {k: draws[k] for k in names}, range(chains), np.arange(length)

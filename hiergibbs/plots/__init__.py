@@ -21,8 +21,8 @@ def plot(result: Any, *, figure: FigureBase | None = None) -> Figure:
     Parameters
     ----------
     result
-        What `sample`, `deconvolve`, `sample_many`, `estimate`, `compare_hyperpriors` or
-        `calibrate` returned.
+        What `sample`, `deconvolve`, `sample_many`, `estimate`, `derivative`,
+        `compare_hyperpriors` or `calibrate` returned.
     figure
         An empty Matplotlib figure, which is resized to fit, or a subfigure. By default pyplot
         makes one.
@@ -30,6 +30,11 @@ def plot(result: Any, *, figure: FigureBase | None = None) -> Figure:
     Returns
     -------
     matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> y = np.sin(np.arange(100) / 10) + np.random.default_rng(0).normal(0, 0.1, 100)
+    >>> figure = hg.plot(hg.estimate(hg.Model(None, y)))
     """
     sections = _sections(result)
     if figure is None:
@@ -39,7 +44,7 @@ def plot(result: Any, *, figure: FigureBase | None = None) -> Figure:
     heights = [section.height for section in sections]
     if isinstance(figure, Figure):
         figure.set_layout_engine("constrained")
-        figure.set_size_inches(11, sum(heights))
+        figure.set_size_inches(sections[0].width, sum(heights))
     panels = figure.subfigures(len(sections), squeeze=False, height_ratios=heights)
     for section, panel in zip(sections, panels.flat, strict=True):
         section.draw(panel)
@@ -48,7 +53,9 @@ def plot(result: Any, *, figure: FigureBase | None = None) -> Figure:
 
 def _sections(result: Any) -> list[Section]:
     if isinstance(result, pd.DataFrame) and "x_shift" in result:
-        return studies.comparison(result)
+        return [studies.comparison(result)]
+    if isinstance(result, xr.Dataset) and "derivative_mean" in result:
+        return [fields.derivative(result)]
     if isinstance(result, xr.Dataset) and "rank_histogram" in result:
         return [studies.calibration(result)]
     contents = ResultParts.of(result)

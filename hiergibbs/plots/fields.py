@@ -9,6 +9,7 @@ import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import SubFigure
 
 from hiergibbs.plots.contents import ResultParts, batch_dim
@@ -75,7 +76,8 @@ def positions_of(array: xr.DataArray) -> tuple[np.ndarray, str]:
     """Return the horizontal coordinate of a curve, and its label."""
     dim = array.dims[0]
     coordinate = array[dim]
-    label = coordinate.attrs.get("long_name", "index" if "dim_" in str(dim) else dim)
+    name = "index" if "dim_" in str(dim) else str(dim).removesuffix("_axis")
+    label = coordinate.attrs.get("long_name", name)
     if coordinate.dtype.kind not in "iufM":
         return np.arange(array.size), literal(label)
     return coordinate.values, literal(label)
@@ -114,7 +116,14 @@ def draw_points(axes: Axes, data: xr.DataArray, label: str | None = None) -> Non
             rasterized=curve.size > _MOST_POINTS,
             zorder=1,
         )
-        axes.set_xlabel(name, fontsize=9)
+        _label_axis(axes, positions, name)
+
+
+def _label_axis(axes: Axes, positions: np.ndarray, name: str) -> None:
+    axes.set_xlabel(name, fontsize=9)
+    if positions.dtype.kind == "M":  # whole dates would collide
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+        axes.xaxis.get_offset_text().set_fontsize(8)
 
 
 def _draw_band(
@@ -126,8 +135,28 @@ def _draw_band(
         lower, upper = np.minimum.reduceat(lower, starts), np.maximum.reduceat(upper, starts)
     if len(positions) == 1:
         axes.vlines(positions, lower, upper, linewidth=8, alpha=0.25, **style)
-    else:
-        axes.fill_between(positions, lower, upper, alpha=0.25, linewidth=0, **style)
+        return
+    # Across a long gap the band is not known, and would be wider than at its ends.
+    gaps = np.diff(positions).astype(float)
+    is_long = (gaps > 10 * np.median(gaps)) & (gaps > gaps.sum() / 10)
+    cuts = np.flatnonzero(is_long & (not _is_logarithmic(positions))) + 1
+    for piece in zip(*(np.split(v, cuts) for v in (positions, lower, upper)), strict=True):
+        axes.fill_between(*piece, alpha=0.25, linewidth=0, **style)
+
+
+def derivative(band: xr.Dataset) -> Section:
+    """Return the panel of what `hiergibbs.derivative` gave."""
+    band = band.rename({name: str(name).replace("derivative", "x") for name in band})
+    if band["x_mean"].ndim > 1:
+        band = band.rename({band["x_mean"].dims[-1]: "dataset"}).isel(dataset=slice(len(COLOURS)))
+    kind, per = ("Derivative", "Second derivative")[band.order - 1], band.attrs["per"]
+    title = f"{kind} of {band.attrs['of']}, per {per}{' squared' * (band.order - 1)}, and 95% band"
+
+    def draw(figure: SubFigure) -> None:
+        _draw_curves(ResultParts(band, {}, {}, xr.Dataset()), figure)
+        tidy(figure.axes[0], literal(title)).axhline(0, color="0.6", linewidth=0.8, zorder=0)
+
+    return Section(3.4, draw)
 
 
 def _draw_curves(contents: ResultParts, figure: SubFigure) -> None:
@@ -159,7 +188,7 @@ def _draw_curves(contents: ResultParts, figure: SubFigure) -> None:
             linewidth=1.4,
             label="estimate",
         )
-        axes.set_xlabel(name, fontsize=9)
+        _label_axis(axes, positions, name)
         if _is_logarithmic(positions):
             axes.set_xscale("log")
     if batch:
@@ -204,10 +233,12 @@ def _image_section(contents: ResultParts, view: dict[Hashable, int], stretch: bo
     where = ", ".join(
         f"{dim} {literal(whole[dim].values[k])} of {whole.sizes[dim]}"
         if dim == batch
-        else f"slice {k} of axis {grid.index(dim)}"
+        else f"slice {k} of axis {grid.index(dim)}" if "dim_" in str(dim) else f"slice {k} along {literal(str(dim).removesuffix('_axis'))}"
         for dim, k in view.items()
     )
-    ratio = mean.shape[0] / mean.shape[1]
+    steps = dict(zip(grid, whole.attrs.get("spacing", ()), strict=False))
+    aspect = steps.get(mean.dims[0], 1) / steps.get(mean.dims[1], 1)
+    ratio = aspect * mean.shape[0] / mean.shape[1]
     stretch = stretch or not 0.2 < ratio < 5
 
     def draw(figure: SubFigure) -> None:
@@ -226,6 +257,9 @@ def _image_section(contents: ResultParts, view: dict[Hashable, int], stretch: bo
         title = "Standard deviation" + ", rms of channels" * (sd.ndim == 3)
         # From zero, or an even map would show nothing but its Monte Carlo error.
         draw_image(sd_panel, spread, title, (0, 1.1 * limits_of(spread)[1]), "viridis", stretch)
+        for panel in figure.axes:
+            if panel.get_aspect() == 1:
+                panel.set_aspect(aspect)
         if where:
             figure.supylabel(where, fontsize=9)
 

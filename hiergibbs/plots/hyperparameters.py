@@ -96,4 +96,4 @@ def _summary_of(estimate: xr.Dataset) -> str:
 
 
 def _draw_text(text: str, figure: SubFigure) -> None:
-    figure.text(0.5, 0.5, text, ha="center", va="center", fontsize=10)
+    figure.text(0.5, 0.5, text, ha="center", va="center", fontsize=8, wrap=True)

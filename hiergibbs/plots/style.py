@@ -14,10 +14,11 @@ DATA_COLOUR = "0.35"
 
 
 class Section(NamedTuple):
-    """A band of a figure, and its height in inches."""
+    """A band of a figure, and its height and width in inches."""
 
     height: float
     draw: Callable[[SubFigure], None]
+    width: float = 11
 
 
 def literal(text: Any) -> str:

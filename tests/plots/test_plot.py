@@ -106,15 +106,19 @@ def test_estimate():
 def test_comparison_of_hyperpriors():
     choices = {"default": {}, NOT_MATHEMATICS: {"prior_precision": hg.Gamma(1, 1e-4)}}
     frame = hg.compare_hyperpriors(hg.Model(None, field(30)), choices)
-    (panel,) = titled(panels(frame, render=True), "prior_sd")
+    (panel,) = titled(panels(frame, render=True), "Prior sd")
     assert_array_equal(panel.lines[-1].get_xdata(), frame["prior_sd"])
 
 
-@pytest.mark.parametrize("unit", [1e-6, 1e-2, 1e4])
-def test_tick_labels_of_a_comparison_stay_apart(unit):
+@pytest.mark.parametrize(
+    ("unit", "rows", "words"),
+    [(1e-6, [0, 1], 12), (1e-2, [0, 1, 2, 3, 4], 1), (1e4, [0, 6] * 10, 8)],
+)
+def test_tick_labels_of_a_comparison_stay_apart(unit, rows, words):
     x = unit * np.sin(np.arange(100) / 20).cumsum()
     y = x + np.random.default_rng(0).normal(0, unit, 100)
-    figure = hg.plot(hg.compare_hyperpriors(hg.Model(None, y), truth=x), figure=Figure())
+    table = hg.compare_hyperpriors(hg.Model(None, y), truth=x).iloc[rows]
+    figure = hg.plot(table.rename(lambda name: name + " and more" * words), figure=Figure())
     figure.draw_without_rendering()
     boxes = [
         label.get_window_extent().padded(2)
@@ -122,8 +126,23 @@ def test_tick_labels_of_a_comparison_stay_apart(unit):
         for label in axes.get_xticklabels()
         if axes.get_xlim()[0] <= label.get_position()[0] <= axes.get_xlim()[1]
     ]
-    assert len(boxes) >= 12
+    boxes += [label.get_window_extent() for label in figure.axes[0].get_yticklabels()]
+    assert len(boxes) >= 12 + len(rows)
     assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
+
+
+def test_a_derivative_is_drawn_in_the_order_of_its_positions():
+    t = np.random.default_rng(0).uniform(0, 5, 30)
+    model = hg.Model(None, t**2 + field(30), hg.GMRF(30, 3, precision=1), coords={"t": t})
+    band = hg.derivative(hg.sample(model, 10, seed=0))
+    (panel,) = titled(panels(band), "Derivative of x, per unit of t")
+    assert_array_equal(panel.lines[0].get_ydata(), band["derivative_mean"].sortby("t"))
+
+
+def test_the_slices_of_a_volume_have_the_shape_of_its_voxels():
+    prior, noise = hg.GMRF((4, 6, 6), precision=1), hg.GaussianNoise(precision=1)
+    estimate = hg.estimate(hg.Model(None, field(4, 6, 6), prior, noise, spacing=(0.3, 0.1, 0.1)))
+    assert [axes.get_aspect() for axes in titled(panels(estimate), "Posterior mean")] == [1, 3, 3]
 
 
 def test_calibration():
