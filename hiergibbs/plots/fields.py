@@ -233,7 +233,9 @@ def _image_section(contents: ResultParts, view: dict[Hashable, int], stretch: bo
     where = ", ".join(
         f"{dim} {literal(whole[dim].values[k])} of {whole.sizes[dim]}"
         if dim == batch
-        else f"slice {k} of axis {grid.index(dim)}" if "dim_" in str(dim) else f"slice {k} along {literal(str(dim).removesuffix('_axis'))}"
+        else f"slice {k} of axis {grid.index(dim)}"
+        if "dim_" in str(dim)
+        else f"slice {k} along {literal(str(dim).removesuffix('_axis'))}"
         for dim, k in view.items()
     )
     steps = dict(zip(grid, whole.attrs.get("spacing", ()), strict=False))
