@@ -27,6 +27,7 @@ LARGEST_SIDE = 8192
 # Squaring the matrix is several times faster, but leaves only this much of the gains sound.
 _GRAM_ROUNDING = 1e-10
 _SVD_ROUNDING = 1e-26
+_SINGLE_CONDITION, _LARGE_BATCH = 1e6, 2**16
 
 
 def dense_plan(system: System) -> Plan:
@@ -116,6 +117,10 @@ class DenseModes(Modes):
         return self._left / np.sqrt(self.gain[len(self._flat) :, None]) @ self._whitened
 
     @cached_property
+    def _single_right(self) -> np.ndarray:
+        return self._right.astype(np.float32)
+
+    @cached_property
     def _vectors(self) -> Array:
         return np.vstack([self._flat, self._colour(self._right)])
 
@@ -157,9 +162,19 @@ class DenseModes(Modes):
         # Draw all of w from the prior, then swap its seen part for the posterior's.
         white = np.empty((len(ratio), self._right.shape[1]))
         fill_normals(rng, white, white.shape[1])
-        white *= (noise_precision * ratio)[:, None] ** -0.5
-        coefficients[:, len(self._flat) :] -= white @ self._right.T
-        return self.synthesise(coefficients) + self._colour(white)
+        flat, seen = np.split(coefficients, [len(self._flat)], axis=1)
+        sd, right = (noise_precision * ratio)[:, None] ** -0.5, self._right
+        centre = np.zeros(len(right))
+        # About their centre, single precision adds only 1e-13 · gain/γ to any relative variance.
+        is_mild = self.gain.max() < _SINGLE_CONDITION * ratio.min() and sd.max() < 2 * sd.min()
+        if is_mild and white.size > _LARGE_BATCH:
+            right, centre = self._single_right, seen.mean(axis=0)
+        swap = ((seen - centre) / sd).astype(right.dtype) - white.astype(right.dtype) @ right.T
+        white += swap @ right
+        white *= sd
+        white += centre @ self._right
+        z = self._colour(white)
+        return z + flat @ self._flat if len(self._flat) else z
 
     def variances(self, ratio: float, readout: Readout) -> Array:
         # Solvers that share these modes mostly have readouts that differ in their means alone.
