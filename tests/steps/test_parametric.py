@@ -166,6 +166,20 @@ def test_a_pickled_sampler_repeats_its_draws():
     assert_array_equal(blocks[0].x, blocks[1].x)
 
 
+def test_a_new_block_does_not_rebuild_the_last_point():
+    widths = []
+    psf = hg.Parametric(lambda w: widths.append(w) or bell(w), w=hg.LogUniform(0.4, 2.5))
+    sampler = build_sampler(model_of(hg.Convolution(psf, 16), line_problem("open")[0].y, 16))
+    rng = np.random.default_rng(0)
+    state, stays = sampler.start(rng, 0), 0
+    widths.clear()
+    for _ in range(20):
+        state, block = sampler.advance(state, rng, 1)
+        stays += block.stats["acceptance_rate"][0] == 0
+    assert stays < 10
+    assert len(widths) <= 20 * sampler.steps[0].moves + stays
+
+
 def test_a_function_that_fails_where_the_posterior_has_mass_is_reported():
     psf = hg.Parametric(lambda width: bell(width) * (width < 1.1), width=hg.LogUniform(0.4, 2.5))
     model = model_of(hg.Convolution(psf, 16), line_problem("open")[0].y, 16)
