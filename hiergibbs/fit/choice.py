@@ -37,6 +37,26 @@ class Choice:
         noise = (self.counts or data.noise).replace(**self.changes)
         return data.replace(y=np.where(self.left_out, np.nan, data.y), noise=noise)
 
+    def flags_of(self, y: Array, flag: np.ndarray) -> np.ndarray:
+        """Add to the flags of another piece of the frame what that piece alone cannot show."""
+        flag = flag.copy()
+        if counts := self.counts:
+            photons = (y - counts.offset) / counts.gain
+            slack = 1e-3 + 1e-6 * photons + (y % 1 == 0) * 0.5 / counts.gain
+            is_impossible = (photons < -1e-3) | (np.abs(photons - photons.round()) > slack)
+            flag[is_impossible & (flag == 0)] = Flag.OUTLIER
+        if not (rest := y[flag == 0]).size:
+            return flag
+        top, is_constant = rest.max(), not np.ptp(rest)
+        seen = np.bincount(self.flag[self.y == top], minlength=len(Flag))
+        # Noise leaves no piece constant at a value that other data do not take.
+        is_foreign = is_constant and not (seen.any() or self.counts or self.is_noise_free)
+        if seen[Flag.SATURATED] or (is_foreign and top > self.y[self.flag == 0].max()):
+            flag[y == top] = Flag.SATURATED
+        elif is_foreign or (is_constant and seen[Flag.FILLED] > seen[Flag.ORDINARY]):
+            flag[y == top] = Flag.FILLED
+        return flag
+
 
 def choose_noise(
     sets: Sequence[Data],
@@ -50,7 +70,7 @@ def choose_noise(
 
     With `bounds_noise`, noise that is too faint to be seen is kept above a least level.
     With `is_plain` it stays Gaussian and independent, and error bars stand in for the rest.
-    With `like`, they get the kind that was chosen for other data of the same frame.
+    With `like`, they get the kind, but not the level, chosen for other data of the same frame.
     `lights` are the images of any point sources in each.
     """
     surveys = []
@@ -68,8 +88,8 @@ def choose_noise(
     if like:
         is_correlated, are_counts = "correlation" in like.changes, like.counts is not None
         grows = not like.changes.keys().isdisjoint({"growth", "sd"})
-        for found in surveys:
-            found.is_noise_free = like.is_noise_free
+        for data, found in zip(sets, surveys, strict=True):
+            found.flag, found.is_noise_free = like.flags_of(data.y, found.flag), False
             if like.counts:
                 found.step, found.dark_level = like.counts.gain, like.counts.offset
     pairs = list(zip(sets, surveys, strict=True))
