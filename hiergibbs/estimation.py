@@ -36,8 +36,10 @@ from hiergibbs.validation import Array
 _CACHED_VALUES = 2**26
 _MOST_CHECKED = 2**16  # unknowns, where a few transforms give the estimate
 _UNCHECKED = "unchecked: that would take longer than the estimate; `sample` does it."
-# An exact route is taken within the first estimated time, or the second if the embedded one fails.
-_EXACT_SECONDS, _LAST_RESORT_SECONDS = 1.0, 60.0
+# An exact route is taken within these estimated times: always, where the hyperparameters are too
+# uncertain for the embedded route's curves to hold throughout, and where that route fails.
+_EXACT_SECONDS, _EXACT_SECONDS_IF_BROAD, _LAST_RESORT_SECONDS = 1.0, 10.0, 60.0
+_BROAD = 0.25
 _LENGTHS = 12  # that a quadrature solves for
 _LARGEST_FACTORED = 2**15  # unknowns of an image; past this, even planning a factor takes long
 
@@ -110,11 +112,14 @@ def summarise(model: Model, solver: str = "auto", always_checks: bool = False) -
     with one_blas_thread():
         if solver == "embedded":
             return _summary(ExpectedQuadrature(model), always_checks)
-        if solver == "auto" and can_impute(model) and _exact_seconds(model) > _EXACT_SECONDS:
+        seconds = _exact_seconds(model) if solver == "auto" and can_impute(model) else 0.0
+        if seconds > _EXACT_SECONDS:
             try:
-                return _summary(ExpectedQuadrature(model), always_checks)
+                quadrature = ExpectedQuadrature(model)
+                if quadrature.spread < _BROAD or seconds > _EXACT_SECONDS_IF_BROAD:
+                    return _summary(quadrature, always_checks)
             except ConditioningError:
-                if _exact_seconds(model) > _LAST_RESORT_SECONDS:
+                if seconds > _LAST_RESORT_SECONDS:
                     raise
         return _summary(Quadrature(model, solver), always_checks)
 
@@ -135,6 +140,8 @@ def _summary(quadrature: Quadrature, always_checks: bool) -> Summary:
     spreads = [_spread(u, weights) for u in logs]
     for low, high in quadrature.parameter_quantiles([0.16, 0.84]).values():
         spreads.append(np.log(high / low) / 2 if model.keeps_data_terms else np.inf)
+    if isinstance(quadrature, ExpectedQuadrature):  # it knows how far γ and ℓ together move x
+        spreads[1:] = [quadrature.spread / 2]
     if is_gaussian := max(spreads) <= GAUSSIAN_SPREAD:
         ends = [mean - NORMAL_REACH * sd, mean + NORMAL_REACH * sd]
     else:

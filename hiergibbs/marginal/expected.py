@@ -16,11 +16,12 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from hiergibbs.errors import ConditioningError, UnsupportedModelError
+from hiergibbs.marginal.bins import ModeBins, Point
 from hiergibbs.marginal.breaks import Window
 from hiergibbs.marginal.imputed import CurvesOnly
 from hiergibbs.marginal.posterior import Marginal, RatioNode
@@ -30,29 +31,20 @@ from hiergibbs.operators.linear_map import is_constant
 from hiergibbs.solvers.embedded import EmbeddedSolver
 from hiergibbs.solvers.embedded.imputation import Completion, MissingDataImputer
 from hiergibbs.solvers.embedded.structure import recognise
-from hiergibbs.solvers.embedded.surroundings import stationary_variance
 from hiergibbs.solvers.embedded.variances import frame_variances
 from hiergibbs.solvers.spectral.curves import Curves
 from hiergibbs.solvers.spectral.modes import Projection
 from hiergibbs.validation import Array, within_limit
 
-_KNEE_BIN, _LAPLACIAN_BIN = 0.1, 0.05  # in their logarithms
 _MOST_ROUNDS, _LONGEST_STRIDE = 60, 3.0
-# A distance is the typical change of log γl where the data lead. 0.01 moves x by up to 0.05 sd.
+# As in `ModeBins.distance`. One of 0.01 moves the worst entry of x by about 0.05 of its sd.
 _SETTLED, _NEARLY_SETTLED, _SAME_PRECONDITIONER, _SAME_FILL = 0.002, 0.1, 0.5, 0.01
 _SETTLED_SHARE = 0.03  # of the posterior's own spread
 _PROBED_POINTS, _MOST_PROBES = 2**21, 256
 _SEARCH_ERROR, _ROUGH = 0.001, 50  # of a solve, in sd per √point; its factor in the first round
 _FINAL_ERROR, _FAR = 0.02, 0.02
+_SOLVED_POINTS, _MOST_NODES = 2**19, (6, 32)  # so many nodes get a mean of x of their own
 _LARGE, _MOST_POINTS = 2**21, 2**26
-
-
-class Point(NamedTuple):
-    """Values of the hyperparameters, with t = log(1 + ℓ²) for the length of `Smooth`."""
-
-    log_noise_precision: float
-    log_ratio: float
-    t: float
 
 
 def can_impute(model: Model) -> bool:
@@ -88,7 +80,7 @@ class ExpectedQuadrature(Quadrature):
             math.prod(recognised), _MOST_POINTS, "the periodic domain", "crop or bin the data"
         )
         self.model, self._source = model, EmbeddedSolver(model.system)
-        self._bins = _Bins(self._source, bool(model.parameters))
+        self._bins = ModeBins(self._source, bool(model.parameters))
         self._system = replace(model.system, log_constant=lambda: 0.0)  # g has all that varies
         self._lender: tuple[Point, MissingDataImputer] | None = None
         self._completion = self._source.imputer.start
@@ -96,7 +88,6 @@ class ExpectedQuadrature(Quadrature):
         self._settle()
         solver = self._solver_at(self.centre, _FINAL_ERROR)
         self._central = self._completion, frame_variances(solver, self.centre.log_ratio)
-        self._central_levels = self._levels(solver, self.centre)
 
     @property
     def solver_name(self) -> str:
@@ -118,12 +109,23 @@ class ExpectedQuadrature(Quadrature):
 
     def condensed(self) -> list[tuple[Callable[[], tuple[Array, Array]], RatioNode]]:
         """Return a short rule over ℓ and γ, and what gives the moments of x at each node."""
-        rule = [(_t(n.values), own) for n in self.nodes for own in n.marginal.condensed(n.weight)]
-        if self.spread < _SAME_FILL:
-            log_noise = np.concatenate([own.log_noise_precision for _, own in rule])
-            weights = np.concatenate([own.weight * own.noise_weights for _, own in rule])
-            rule = [(self.centre.t, RatioNode(self.centre.log_ratio, 1.0, log_noise, weights))]
-        return [(partial(self._moments, t, own), own) for t, own in rule]
+        pairs = [(_t(n.values), own) for n in self.nodes for own in n.marginal.condensed(n.weight)]
+        points = np.array([(own.log_ratio, t) for t, own in pairs])
+        weights = np.array([own.weight for _, own in pairs])
+        most = np.clip(_SOLVED_POINTS // self._system.size, *_MOST_NODES)
+        groups = self._bins.groups(points, weights, 1 if self.spread < _SAME_FILL else most)
+        levels = np.array([self._levels(*point) for point in points])
+        levels /= self._levels(*self.centre[1:])
+        rule = []
+        for group in groups:
+            nodes, shares = [pairs[k][1] for k in group], weights[group] / weights[group].sum()
+            log_noise = np.array([node.log_noise_precision for node in nodes])
+            masses = shares[:, None] * [node.noise_weights for node in nodes]
+            log_ratio, t = shares @ points[group]
+            node = RatioNode(log_ratio, weights[group].sum(), log_noise.ravel(), masses.ravel())
+            factors = np.average(levels[group], 0, (masses * np.exp(-log_noise)).sum(axis=1))
+            rule.append((partial(self._moments, t, node, factors), node))
+        return rule
 
     def draw_x(
         self, values: dict[str, float], precisions: Array, rng: np.random.Generator
@@ -163,7 +165,7 @@ class ExpectedQuadrature(Quadrature):
         solver.imputer = imputer.pinned(self._lender[1])
         return solver.imputer.complete(noise, log_ratio, rng, tolerance)
 
-    def _moments(self, t: float, node: RatioNode) -> tuple[Array, Array]:
+    def _moments(self, t: float, node: RatioNode, factors: Array) -> tuple[Array, Array]:
         """Return the mean of the reported x, and the centre's variances at λ = 1, rescaled."""
         point = Point(float(node.noise_weights @ node.log_noise_precision), node.log_ratio, t)
         # About the centre, the errors of keeping its fill cancel to first order.
@@ -171,14 +173,13 @@ class ExpectedQuadrature(Quadrature):
         self._completion, variances = self._central
         solver = self._solver_at(point, _FINAL_ERROR * is_far)
         mean = solver.system.readout(solver.field(self._completion, 1.0, node.log_ratio, None))
-        is_observed = solver.system.terms[0].weights > 0
-        factors = np.where(is_observed, *self._levels(solver, point) / self._central_levels)
+        factors = np.where(solver.system.terms[0].weights > 0, *factors)
         return mean, np.pad(variances * factors, (0, len(mean) - len(variances)))
 
-    def _levels(self, solver: EmbeddedSolver, point: Point) -> Array:
+    def _levels(self, log_ratio: float, t: float) -> Array:
         """Return what the variances are proportional to: at data, and in a hole."""
-        ratio, share = math.exp(point.log_ratio), solver.imputer.embedding.information
-        return np.array([stationary_variance(solver.modes, ratio, share), 1 / ratio])
+        share = self._source.imputer.embedding.information
+        return np.array([self._bins.trace(share, log_ratio, t), math.exp(-log_ratio)])
 
     def _settle(self) -> None:
         """Find the point whose curves have their centre there."""
@@ -253,48 +254,3 @@ class ExpectedQuadrature(Quadrature):
 
 def _t(values: dict[str, float]) -> float:
     return math.log1p(sum(values.values()) ** 2)
-
-
-class _Bins:
-    """The modes that the prior penalises, in groups of about one h/l at every length."""
-
-    def __init__(self, solver: EmbeddedSolver, has_length: bool) -> None:
-        modes, penalty = solver.modes, solver.structure.penalty
-        first = penalty.differences.symbol() if has_length else modes.penalty  # type: ignore[attr-defined]
-        self._multiplicity = modes.multiplicity * (first > 0).astype(np.float32)
-        first = np.maximum(first, first.min(where=first > 0, initial=np.inf))
-        logs = [
-            np.log(np.maximum(modes.gain, 1e-40 * modes.gain.max()) / first).ravel(),
-            np.log(first).ravel() if has_length else np.zeros(first.size),
-        ]
-        rows, columns = (
-            ((own - own.min()) / width).astype(int)
-            for own, width in zip(logs, (_KNEE_BIN, _LAPLACIAN_BIN), strict=True)
-        )
-        self._keys = rows * (columns.max() + 1) + columns
-        self._used = np.flatnonzero(np.bincount(self._keys, self._multiplicity.ravel()))
-        self.counts = self.sums(np.ones(1))
-        self.knees, self._laplacians = (
-            np.exp(self.sums(own.reshape(first.shape)) / self.counts) for own in logs
-        )
-
-    def sums(self, values: np.ndarray) -> Array:
-        """Sum a half spectrum over each bin."""
-        sums = np.bincount(self._keys, (values * self._multiplicity).ravel())
-        return sums[self._used].astype(float)
-
-    def factors(self, t: float) -> Array:
-        """Return l over its value at ℓ = 0."""
-        return np.square(1 + math.expm1(t) * self._laplacians)
-
-    def metric(self, point: Point) -> Array:
-        """Return the matrix that gives squared distances from a point."""
-        factors = self.factors(point.t)
-        weights = self.counts * self.knees / (self.knees + math.exp(point.log_ratio) * factors)
-        rates = 2 * math.exp(point.t) * self._laplacians / np.sqrt(factors)
-        slopes = np.array([np.zeros_like(rates), np.ones_like(rates), rates])
-        return (slopes * weights) @ slopes.T / weights.sum()
-
-    def distance(self, point: Point, origin: Point) -> float:
-        step = np.subtract(point, origin)
-        return math.sqrt(abs(step @ self.metric(origin) @ step))
