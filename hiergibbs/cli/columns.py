@@ -59,7 +59,7 @@ class Table:
         if (bad := texts[dates.isna() & (texts != "")]).size:
             raise ValueError(
                 f"{self.source}: the positions must be numbers, or dates such as 2024-01-31; got "
-                f"{bad.iloc[0]!r}. As numbers, {self.contents.faults[index]}"
+                f"{bad.iloc[0]!r}"
             )
         return dates.dt.tz_localize(None).to_numpy()
 

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hiergibbs as hg
 from hiergibbs.cli import main, report
+from hiergibbs.cli.readers import TextOptions
+from hiergibbs.cli.readers.tables import parse_table
 
 RNG = np.random.default_rng(0)
 T = np.r_[RNG.uniform(0, 10, 78), 5, 5]
@@ -80,6 +82,21 @@ def test_mistakes_are_named(command, message, capsys):
     pd.DataFrame({"day": "01/02/2024", "t": T, "y": NOISE}).to_csv("in.csv", index=False)
     assert run(command) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_spoilt_first_row_of_dated_data_is_no_header():
+    lines = [
+        "date,y",
+        "2024-01-15,#DIV/0!",
+        "2024-02-03,2.75",
+        ",",
+        "2024-03-01,2.5",
+        "2024-03-02,2",
+    ]
+    with pytest.raises(ValueError, match="line 2: '#DIV/0!' is not a number"):
+        parse_table(lines, TextOptions())
+    del lines[1]
+    assert_array_equal(parse_table(lines, TextOptions()).values[:, 1], [2.75, 2.5, 2])
 
 
 def test_complex_data_give_a_real_x():

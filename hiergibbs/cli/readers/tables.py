@@ -17,6 +17,7 @@ _COMMENT = re.compile(r"\s*(?:#(?!N/A|[A-Z/0]+[!?])|%|//|sep=.$)+")
 _BLANK = re.compile(r"[\s,;|]*")
 _SPOILT = re.compile(r"#|[-+<>~(]?\d")  # starts like a value, not like a name
 _WITH_UNIT = re.compile(r"[-+]?\d+([.,]\d+|\s|(?=%))\D+")
+_DATE = re.compile(r"\d{4}-\d\d\b")
 _SAMPLE_LINES = 30
 
 
@@ -33,6 +34,9 @@ class _RowPattern:
 
     def text_in(self, row: Row) -> str | None:
         return next(filter(cells.is_text, self.numeric_cells(row)), None)
+
+    def is_dated(self, row: Row) -> bool:
+        return any(_DATE.match(cell) for i, cell in enumerate(row.cells) if i not in self.numeric)
 
     def is_data(self, row: Row) -> bool:
         return any(self.numeric_cells(row)) and not self.text_in(row)
@@ -203,7 +207,7 @@ def _check_edges(
     """Refuse to take a spoilt first or last row of data for a title or a footer."""
     if start and (row := rows[start - 1]).end == rows[start].number:
         under_header = start > 1 and pattern.is_full(rows[start - 2]) and any(rows[start - 2].cells)
-        is_spoilt = any(map(cells.is_number, row.cells))
+        is_spoilt = any(map(cells.is_number, row.cells)) or pattern.is_dated(row)
         is_spoilt |= pattern.width == 1 and bool(_SPOILT.match(row.cells[0]))
         if (text := pattern.text_in(row)) and is_spoilt and (pattern.is_full(row) or under_header):
             raise ValueError(
@@ -286,6 +290,7 @@ def _convert(
         # Positions that run on evenly across the empty rows show that no datum belongs there.
         are_spacers = _find_axis(rest, usable, any(headings)) is not None
         are_spacers = are_spacers and not all(is_evenly_spaced(rest[:, i]) for i in usable)
+        are_spacers |= all(pattern.is_dated(row) for row in body if any(row.cells))
         values = rest if are_spacers else values
         notes.append(
             f"{is_empty.sum()} empty row(s), first on line {body[int(is_empty.argmax())].number}, "
