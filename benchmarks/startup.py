@@ -3,6 +3,7 @@
 import os
 import tempfile
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +11,17 @@ from benchmarks.external import run_in
 from benchmarks.harness import markdown_table, timed, use_one_core
 
 CALLS = {
-    "Line, default": {"shape": [200]},
+    "Line, all defaults": {"shape": [200], "prior": "default"},
+    "Image, all defaults": {"shape": [40, 40], "prior": "default"},
+    "Image, quick look": {"shape": [128, 128], "prior": "default", "quick": True},
+    "Line, `GMRF`": {"shape": [200]},
     "Line, Gibbs on Cholesky": {"shape": [200], "method": "gibbs", "solver": "cholesky"},
     "Image, Cholesky": {"shape": [40, 40], "solver": "cholesky"},
     "Image, embedded": {"shape": [40, 40], "solver": "embedded"},
 }
 
 
-def first_call(shape: np.ndarray, **options: str) -> dict[str, float]:
+def first_call(shape: np.ndarray, prior: str = "GMRF", **options: Any) -> dict[str, float]:
     """Return the seconds of a first and a second call in this process."""
     import hiergibbs as hg
 
@@ -26,6 +30,7 @@ def first_call(shape: np.ndarray, **options: str) -> dict[str, float]:
 
     def call():
         model = {"prior": hg.GMRF(data.shape), "noise": hg.GaussianNoise()}
+        model = model if prior == "GMRF" else {}
         return hg.deconvolve(
             data, psf, **model, draws=50, chains=1, seed=0, progress=False, **options
         )
