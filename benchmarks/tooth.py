@@ -1,94 +1,89 @@
-"""Measured tomography through a bare LinearOperator, judged on angles left out.
+"""Measured tomography under the defaults, judged on the angles left out.
 
-The data are `tooth.h5` from the TomoPy repository, which is not part of this project. A run takes
-about four minutes.
+The data are `tooth.h5` from the TomoPy repository, which is not part of this project.
 """
 
 import argparse
+import time
 
 import h5py
 import matplotlib.pyplot as plt
 import numpy as np
-import scipy.sparse as sp
-from scipy.sparse.linalg import aslinearoperator
+from scipy import stats
+from skimage.transform import iradon
 
 import hiergibbs as hg
-from benchmarks.harness import effective_rate, markdown_table, use_one_core
-from benchmarks.problems import first_order
+from benchmarks.harness import markdown_table, use_one_core
 
 AXIS = 296.0  # the detector pixel that the rotation axis falls on
 FIELD_OF_VIEW = 512  # in detector pixels
-BINNING = 2
 
 
-def read_sinogram(path: str) -> np.ndarray:
-    """Return the attenuation of the first slice, one row for each angle."""
+def read_sinogram(path: str, binning: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the attenuation of the first slice, as (detector, angle), and the angles."""
     with h5py.File(path) as file:
+        angles = file["exchange/theta"][:]
         data, dark, white = (
             file[f"exchange/{name}"][:, 0].astype(float)
             for name in ("data", "data_dark", "data_white")
         )
     attenuation = -np.log((data - dark.mean(0)) / (white.mean(0) - dark.mean(0)))
-    return attenuation.reshape(len(data), -1, BINNING).mean(axis=2)
+    return attenuation.reshape(len(data), -1, binning).mean(axis=2).T, angles
 
 
-def projector(side: int, angles: np.ndarray, detectors: int) -> sp.csr_array:
-    """Return parallel-beam line integrals, interpolating linearly across each ray."""
-    pixel = FIELD_OF_VIEW / side
-    offsets = (BINNING * np.arange(detectors) + (BINNING - 1) / 2 - AXIS) / pixel
-    ray, along = np.indices((detectors, side), dtype=np.int32)
-    views = []
-    for angle in angles:
-        steep = abs(np.cos(angle)) < abs(np.sin(angle))
-        major, minor = (np.sin(angle), np.cos(angle)) if steep else (np.cos(angle), np.sin(angle))
-        crossing = (offsets[ray] - (along - (side - 1) / 2) * minor) / major + (side - 1) / 2
-        left, share = np.divmod(crossing, 1)
-        across = np.stack([left, left + 1]).astype(np.int32)
-        inside = (across >= 0) & (across < side)
-        columns = along * side + across if steep else across * side + along
-        at = np.stack([ray, ray])[inside], columns[inside]
-        lengths = np.stack([1 - share, share])[inside] * pixel / abs(major)
-        views.append(sp.csr_array((lengths, at), shape=(detectors, side**2)))
-    return sp.vstack(views, format="csr")
+def back_projection(y: np.ndarray, angles: np.ndarray, center: float, side: int) -> np.ndarray:
+    """Return the filtered back-projection, after moving the axis to the detector's middle."""
+    pixels = np.arange(len(y))
+    centred = [np.interp(pixels + center - len(y) // 2, pixels, view) for view in y.T]
+    return iradon(np.transpose(centred), angles, output_size=side)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", help="tooth.h5")
-    parser.add_argument("--side", type=int, default=256)
-    parser.add_argument("--draws", type=int, default=10)
-    parser.add_argument("--leave-out", type=int, default=10, help="every such angle; 0 for none")
+    parser.add_argument("--side", type=int, default=128)
+    parser.add_argument("--angles", type=int, default=20, help="how many of the 181 to use")
+    parser.add_argument("--binning", type=int, help="of the detector; by default to image pixels")
+    parser.add_argument("--infer-center", action="store_true")
     options = parser.parse_args()
     use_one_core()
 
-    y = read_sinogram(options.path)
-    A = projector(options.side, np.linspace(0, np.pi, len(y), endpoint=False), y.shape[1])
-    left_out = np.zeros(y.shape, bool)
-    if options.leave_out:
-        left_out[options.leave_out // 2 :: options.leave_out] = True
+    binning = options.binning or FIELD_OF_VIEW // options.side
+    y, angles = read_sinogram(options.path, binning)
+    used = np.zeros(len(angles), bool)
+    used[np.linspace(0, len(angles), options.angles, endpoint=False).round().astype(int)] = True
+    center, width = (AXIS - (binning - 1) / 2) / binning, FIELD_OF_VIEW / binning
 
-    def job():
-        used = np.where(left_out, np.nan, y).ravel()
-        model = hg.Model(aslinearoperator(A), used, **first_order((options.side, options.side)))
-        return hg.sample(
-            model, options.draws, chains=1, warmup=5, seed=0, solver="iterative", progress=False
-        )
+    def radon(chosen, center, side=options.side):
+        return hg.Radon((side, side), chosen, len(y), center, pixel_size=width / side)
 
-    result, rate = effective_rate(job)
-    estimate = result["estimate"]
-    residual = (A @ estimate["x_mean"].values.ravel()).reshape(y.shape) - y
-    row = {"Effective draws per minute": 60 * rate}
-    row["Noise sd"] = float(result["posterior"]["noise_sd"].median())
-    row["RMS of the data"] = float(np.sqrt(np.mean(y**2)))
-    for label, chosen in (("used", ~left_out), ("left out", left_out)):
-        if chosen.any():
-            row[f"RMS error, angles {label}"] = float(np.sqrt(np.mean(residual[chosen] ** 2)))
+    started = time.process_time()
+    given = stats.norm(len(y) / 2, len(y) / 20) if options.infer_center else center
+    result = hg.sample(hg.Model(radon(angles[used], given), y[:, used], nonnegative=True), seed=0)
+    estimate, posterior = result["estimate"], result["posterior"]
+    row = {"Processor seconds": time.process_time() - started, "Outcome": result.attrs["outcome"]}
+    row |= {
+        "Draws a chain": posterior.sizes["draw"],
+        "Noise sd": float(estimate["noise_sd_median"]),
+    }
+    if options.infer_center:
+        center = float(posterior["center"].mean())
+        row["Axis"] = f"{binning * center + (binning - 1) / 2:.2f}"
+        row["Its sd"] = binning * float(posterior["center"].std())
+
+    filtered = back_projection(y[:, used], angles[used], center, int(width))
+    mean = estimate["x_mean"].values
+    for name, image in {"FBP": filtered, "hiergibbs": mean}.items():
+        residual = (radon(angles, center, len(image)) @ image.ravel()).reshape(y.shape) - y
+        for label, chosen in (("used", used), ("left out", ~used)):
+            if chosen.any():
+                row[f"{name}: rms, {label}"] = float(np.sqrt(np.mean(residual[:, chosen] ** 2)))
     print(markdown_table([row]))
 
-    figure, axes = plt.subplots(1, 3, figsize=(15, 4.5), layout="constrained")
-    panels = {"Mean": estimate["x_mean"], "Sd": estimate["x_sd"], "Residual sinogram": residual}
+    figure, axes = plt.subplots(1, 4, figsize=(20, 4.5), layout="constrained")
+    panels = {"FBP": filtered, "Mean": mean, "Sd": estimate["x_sd"], "Residuals": residual}
     for axis, (title, image) in zip(axes, panels.items(), strict=True):
-        figure.colorbar(axis.imshow(image, cmap="gray"))
+        figure.colorbar(axis.imshow(image, cmap="gray", aspect="auto"))
         axis.set_title(title)
     figure.savefig("tooth.png")
 

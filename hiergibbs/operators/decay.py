@@ -12,6 +12,7 @@ from hiergibbs.operators.parameter import Parameter, as_parameter, value_of
 from hiergibbs.validation import Array, real_array, within_limit
 
 _MOST_ENTRIES = 2**25
+_LEAD = 2  # channels before the first, over which a response that begins there rises
 _FEWEST_DARK_CHANNELS = 16
 # In widths of the pulse: how long before its peak it begins, and how long after that it ends.
 _RISE, _FALL = 4, 20
@@ -53,7 +54,7 @@ class Decay(MatrixOperator):
         self.shift, self.coords = value_of(given, None), {"lifetime": self.lifetimes}
         self.response = None if response is None else _vector(response, "response")
         if self.response is not None:
-            self._curves = _convolved(self.times, self.lifetimes, self.response)
+            self._cubics = _convolved(self.times, self.lifetimes, self.response)
         elif self.parameters:
             raise ValueError("an unknown shift needs a response; without one it only rescales x")
         super().__init__(self._columns(self.shift))
@@ -64,14 +65,20 @@ class Decay(MatrixOperator):
             )
 
     def _columns(self, shift: float) -> Array:
-        delays = (self.times - shift)[:, None]
         if self.response is None:
-            return (delays >= 0) * np.exp(-delays.clip(0) / self.lifetimes)
-        first, last = self._curves.x[[0, -1]]
-        columns = self._curves(delays[:, 0].clip(first, last))
-        late = delays[:, 0] > last
-        columns[late] *= np.exp((last - delays[late]) / self.lifetimes)
-        columns[columns < 1e-25] = 0  # what is left would underflow in single precision
+            delays = (self.times - shift)[:, None]
+            columns = (delays >= 0) * np.exp(-delays.clip(0) / self.lifetimes)
+        else:
+            # Every time falls equally far into its piece of the spline.
+            step, last = np.ptp(self.times) / (len(self.times) - 1), self._cubics.shape[1] - 1
+            whole, fraction = divmod(_LEAD - shift / step, 1)
+            pieces = np.arange(len(self.times)) + whole
+            columns = np.tensordot(fraction ** np.arange(3, -1, -1), self._cubics, 1)
+            columns = columns[pieces.clip(0, last).astype(int)]
+            columns[pieces < 0] = 0
+            late = pieces[pieces > last, None]
+            columns[pieces > last] *= np.exp((last - late) * step / self.lifetimes)
+        columns[columns < 1e-25] = 0  # such entries would underflow in single precision
         return columns
 
     def at(self, values: Mapping[str, float]) -> MatrixOperator:
@@ -97,8 +104,8 @@ class Decay(MatrixOperator):
         return {"shift": float(delay + reach * best.x)}
 
 
-def _convolved(times: Array, lifetimes: Array, response: Array) -> Any:
-    """Return a spline in time through each exponential convolved with the response."""
+def _convolved(times: Array, lifetimes: Array, response: Array) -> Array:
+    """Return each exponential convolved with the response, as the pieces of a cubic spline."""
     from scipy.interpolate import CubicSpline
     from scipy.signal import lfilter
 
@@ -113,12 +120,12 @@ def _convolved(times: Array, lifetimes: Array, response: Array) -> Any:
             "with a response, times must rise in equal steps; keep absent channels, as NaN in y"
         )
     # Exact for a response that is linear between samples, less the broadening that this adds.
-    pulse = np.convolve(np.pad(_pulse(response), (2, 0)), [-1 / 12, 14 / 12, -1 / 12])[1:-1]
+    pulse = np.convolve(np.pad(_pulse(response), (_LEAD, 1)), np.array([-1, 14, -1]) / 12, "same")
     rates = step / lifetimes
     kept, mean = np.exp(-rates), -np.expm1(-rates) / rates
     weights = np.column_stack([1 - mean, mean - kept]) / rates[:, None]
     curves = [lfilter(own, [1, -k], pulse) for own, k in zip(weights, kept, strict=True)]
-    return CubicSpline(np.r_[even[0] - 2 * step, even[0] - step, even], np.transpose(curves))
+    return CubicSpline(np.arange(len(pulse)), np.transpose(curves)).c
 
 
 def _pulse(response: Array) -> Array:

@@ -7,6 +7,7 @@ reversible, so one Metropolis test of the two energies' difference makes them ex
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from hiergibbs.priors.wishart_line import LineWindows
 from hiergibbs.steps.base import State
 from hiergibbs.steps.hamiltonian.decay_kernel import TABLE_STEP, LinePrior, leapfrog_moves
 from hiergibbs.steps.hamiltonian.step import HamiltonianStep
-from hiergibbs.steps.sampler import current_system
+from hiergibbs.steps.sampler import current_system, with_noise
 from hiergibbs.system import System
 from hiergibbs.validation import Array
 
@@ -29,6 +30,7 @@ _MOVES, _GRADIENTS = 8, 100  # in a draw, and in a move
 _BEST_ACCEPTANCE = 0.75
 _LEAST_AGREEMENT = 0.3  # the share of the surrogate's draws that must pass, for it to work alone
 _TABLE = np.arange(-60, 60, TABLE_STEP)
+_NUDGE = 1e-5
 _MASSES = 2.0, 0.2  # of log ℓ and log δ, for each point of the line
 
 
@@ -40,7 +42,10 @@ def is_decay(system: System) -> bool:
 
 
 class DecayStep(HamiltonianStep):
-    """Move z, ℓ and δ in compiled code. Whatever else is unknown takes the general trajectory."""
+    """Move z, ℓ, δ and the operator's parameters in compiled code.
+
+    Whatever else is unknown takes the general trajectory.
+    """
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
@@ -52,7 +57,8 @@ class DecayStep(HamiltonianStep):
         self.places = [names.index(name) for name in own if name in names]
         unknown = np.flatnonzero(self.potential.is_unknown)
         self.conjugate = [k for k in unknown if terms[k].factor.is_gaussian]
-        self.has_others = len(self.places) + len(self.conjugate) < len(names)
+        self.linear = [names.index(name) for name in model.operator_parameters]
+        self.has_others = len(self.places + self.conjugate + self.linear) < len(names)
         self.prior, self._written = self._line_prior(), (None, np.zeros(0))
 
     def _line_prior(self) -> LinePrior:
@@ -92,21 +98,22 @@ class DecayStep(HamiltonianStep):
         self._draw_precisions(state, system, rng)
         step, free = float(state["decay_step"]), np.zeros(2)
         free[self.is_free] = state["point"][self.places]
-        quadratic = self._quadratic(state, system)
+        quadratic = self._quadratic(state, self._linearised(state) if self.linear else system)
         mobility, root = self._mass(state, quadratic[2])
         momenta = rng.standard_normal((_MOVES, len(root))) @ root
-        start, uniforms = np.r_[state["latent"], free], rng.random((_MOVES, 2))
+        start = np.r_[state["latent"], state["point"][self.linear], free]
+        uniforms = rng.random((_MOVES, 2))
         end, change, accepted = leapfrog_moves(
             self.prior, quadratic, mobility, start, step, _GRADIENTS, momenta, uniforms
         )
-        point = state["point"].copy()
-        point[self.places] = end[-2:][self.is_free]
+        latent, point = end[: system.size], state["point"].copy()
+        point[self.linear], point[self.places] = end[system.size : -2], end[-2:][self.is_free]
         moved = self.potential.system_at(point)
-        error = self._energy(state, moved, end[:-2], point) - change
-        error -= self._energy(state, system, start[:-2], state["point"])
+        error = self._energy(state, moved, latent, point) - change
+        error -= self._energy(state, system, state["latent"], state["point"])
         agreement = math.exp(-max(error, 0)) if error < math.inf else 0.0
         if rng.random() < agreement:
-            self._place(state, end[:-2], point)
+            self._place(state, latent, point)
             state["_system"] = self.coordinates.parameter_values(point), moved
         if state["tuning"]:
             share = 3 / (3 + int(state["tuning_total"] - state["tuning"]))
@@ -147,7 +154,29 @@ class DecayStep(HamiltonianStep):
                 hessian += gram(self._dense(matrix), weights)
                 term.factor.gradient(residuals, precision)
                 gradient += term.matrix.T @ (np.sqrt(term.weights) * residuals)
+        for k, j in enumerate(self.linear, len(state["z"])):
+            below, at, above = self.coordinates.axes[j].log_density(centre[k] + [-0.01, 0, 0.01])
+            gradient[k] -= (above - below) / 0.02
+            hessian[k, k] += max((2 * at - below - above) / 0.01**2, 0.1)
         return centre, gradient, hessian
+
+    def _linearised(self, state: State) -> System:
+        """Return the system about the warm-up's mean, with a column for each operator parameter."""
+        centre, system = state.get("_linearised", (None, None))
+        if centre is not state["decay_centre"]:
+            centre, point = state["decay_centre"], self._centre
+            z, point[self.linear] = np.split(centre, [len(state["z"])])
+            nudged = point + _NUDGE * np.eye(len(point))[self.linear]
+            system, *others = map(self.potential.system_at, [point, *nudged])
+            terms = []
+            for term, *moved in zip(system.terms, *(s.terms for s in others), strict=True):
+                base, *images = (t.matrix @ z - t.target for t in (term, *moved))
+                columns = (np.array(images) - base).T / _NUDGE
+                matrix, shift = np.c_[dense(term.matrix), columns], columns @ point[self.linear]
+                terms.append(replace(term, matrix=matrix, target=term.target + shift))
+            system = replace(system, terms=tuple(terms))
+            state["_linearised"] = centre, system
+        return with_noise(system, state)
 
     def _dense(self, matrix: Any) -> Array:
         """Write a matrix out, keeping the last one that is large."""
@@ -171,9 +200,11 @@ class DecayStep(HamiltonianStep):
     def _adapt(self, state: State, system: System, share: float) -> None:
         """Give the present state this share in the averages of the warm-up."""
         assert system.link is not None
-        term, latent, slopes = system.terms[self.index], state["latent"], np.ones(system.size)
+        term, latent = system.terms[self.index], state["latent"]
+        centre = np.r_[state["z"], state["point"][self.linear]]
+        slopes = np.ones(len(centre))
         slopes[: system.link.size] = system.link(latent)[1] ** 2
         weight = term.factor.curvature(term.residuals(latent), state["precisions"][self.index])
-        stiffness = gram(dense(term.matrix), weight * term.weights)
-        for name, value in {"centre": state["z"], "slopes": slopes, "stiffness": stiffness}.items():
+        stiffness = np.pad(gram(dense(term.matrix), weight * term.weights), (0, len(self.linear)))
+        for name, value in {"centre": centre, "slopes": slopes, "stiffness": stiffness}.items():
             state[f"decay_{name}"] = (1 - share) * state.get(f"decay_{name}", 0) + share * value

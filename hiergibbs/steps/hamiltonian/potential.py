@@ -242,7 +242,11 @@ class Potential:
 
     @cached_property
     def _node(self) -> Any:
-        return lru_cache(max(_CACHED_VALUES // self.model.system.size, 8))(self._new_node)
+        moved = (term for term, own in zip(self.terms, self.dependence, strict=True) if own)
+        # A system holds the entries of an operator that has no structure.
+        parts = [part for term in moved for _, part in structured(term.matrix).parts()]
+        held = sum(part.stored_entries() or 0 for part in parts if not part.input_grid)
+        return lru_cache(max(_CACHED_VALUES // (self.model.system.size + held), 8))(self._new_node)
 
     @cached_property
     def _fixed(self) -> Any:

@@ -13,11 +13,16 @@ A = np.array([[1.0, 1.0], [0.5, 0.51], [0.2, 0.205], [0.0, 0.0]])
 Y = np.array([34.0, 29.0, 21.0, 19.0])
 
 
-@pytest.mark.parametrize("is_counts", [False, True])
-def test_the_compiled_moves_match_importance_sampling(is_counts):
+def tilted(tilt):
+    return A * np.exp(np.multiply.outer(tilt, np.arange(4)))[..., None]
+
+
+@pytest.mark.parametrize(("is_counts", "sd"), [(False, 0), (True, 0), (True, 0.2)])
+def test_the_compiled_moves_match_importance_sampling(is_counts, sd):
     prior = hg.Adaptive(2, hg.LogUniform(0.3, 1), precision=hg.Gamma(3, 30), nonnegative=True)
     noise = hg.PoissonNoise() if is_counts else hg.GaussianNoise(precision=hg.Gamma(4, 90))
-    model = hg.Model(A, Y, prior, noise, components={"background": hg.Component(1.0)})
+    operator = hg.Parametric(tilted, tilt=stats.norm(0, sd)) if sd else A
+    model = hg.Model(operator, Y, prior, noise, components={"background": hg.Component(1.0)})
     assert isinstance(hamiltonian_sampler(model).steps[0], DecayStep)
     posterior = hg.sample(model, 400, chains=1, warmup=30, seed=0)["posterior"]
 
@@ -25,7 +30,8 @@ def test_the_compiled_moves_match_importance_sampling(is_counts):
     u, background = rng.uniform(-1.9, 1.9, (count, 2)) * scale, rng.uniform(0, 45, count)
     length, precision = 0.3 ** rng.random(count), rng.gamma(3, 1 / 30, count)
     x = scale / 6 * (u / scale) ** 6
-    signal = x @ A.T + background[:, None]
+    tilt = rng.normal(0, sd, count)
+    signal = np.einsum("kij,kj->ki", tilted(tilt), x) + background[:, None]
     if is_counts:
         logs = stats.poisson.logpmf(Y, signal).sum(axis=1)
     else:
@@ -36,9 +42,10 @@ def test_the_compiled_moves_match_importance_sampling(is_counts):
     logs += np.log(gain) - np.interp(gain * np.abs(u[:, 0] - u[:, 1]), grid, energies)
     weights = special.softmax(logs)
     assert 1 / (weights @ weights) > 8000, "the reference must be far more precise than the draws"
-    values = np.column_stack([np.log(precision), length, background, x])
+    values = np.column_stack([np.log(precision), length, background, x, *[tilt] * bool(sd)])
     mean = weights @ values
-    others = (posterior[name] for name in ("smoothness_length", "background", "x"))
+    names = "smoothness_length", "background", "x", *model.operator_parameters
+    others = (posterior[name] for name in names)
     drawn = np.dstack([np.log(posterior["prior_precision"]), *others])
     assert_matches(drawn, mean, np.sqrt(weights @ (values - mean) ** 2))
 
