@@ -7,6 +7,7 @@ reversible, so one Metropolis test of the two energies' difference makes them ex
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -108,9 +109,11 @@ class DecayStep(HamiltonianStep):
         )
         latent, point = end[: system.size], state["point"].copy()
         point[self.linear], point[self.places] = end[system.size : -2], end[-2:][self.is_free]
-        moved = self.potential.system_at(point)
-        error = self._energy(state, moved, latent, point) - change
-        error -= self._energy(state, system, state["latent"], state["point"])
+        error = math.inf
+        with np.errstate(all="ignore"), suppress(ValueError):  # far out, an operator may overflow
+            moved = self.potential.system_at(point)
+            before = self._energy(state, system, state["latent"], state["point"])
+            error = self._energy(state, moved, latent, point) - change - before
         agreement = math.exp(-max(error, 0)) if error < math.inf else 0.0
         if rng.random() < agreement:
             self._place(state, latent, point)
