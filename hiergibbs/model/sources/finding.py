@@ -20,8 +20,9 @@ _FIRST_PEAKS = 64
 _LEAST_SIGNAL = 3.5  # over its error, in a source's final fit
 _FAINT = 12.0
 _CONTRAST = 0.1  # that a new source needs against the light of those found
-# In widths of the PSF: sources are never closer, and three neighbours this close make a blob.
-_CLOSEST, _CLUMPED = 1.2, 3.0
+# In widths of the PSF: how close sources may be, how close those in two channels are one, the
+# least length of a double, and how close three neighbours make a blob.
+_CLOSEST, _SAME, _SPLIT, _CLUMPED = 0.8, 1.2, 0.85, 3.0
 _SIZE_ERRORS, _SIZE_ALLOWED = 2.5, 0.1
 _UNEXPLAINED = 0.02  # of a source's chi-square
 # Clear sources: the signal of the best, and the bound on their common size.
@@ -43,24 +44,30 @@ def find_sources(blur: Convolution, y: Array, only_if_clear: bool = False) -> Ar
     none = np.zeros((0, y.ndim))
     if not 1e-140 < np.nanmax(y) / 2 - np.nanmin(y) / 2 < 1e140:  # constant, or beyond squaring
         return none
-    fit, clutter = Photometry(Stamps(blur), y), 1.0
+    fit = Photometry(Stamps(blur), y)
+    # Until the brightest sources are out, they would pass for clutter themselves.
+    scores, clutter = _scores(fit)
+    clutter = float(np.clip(scores.max() / _CLEAR_SIGNAL, 1, clutter))
     for round_ in range(_ROUNDS):
-        scores, clutter = _scores(fit)
-        if only_if_clear and not round_ and scores.max() < _CLEAR_SIGNAL:
-            return none
         room = most_sources(fit.stamps) - len(fit.fluxes)
-        peaks = _peaks(fit, scores)[: room if round_ else min(room, _FIRST_PEAKS)]
+        peaks = _peaks(fit, scores / clutter)[: room if round_ else min(room, _FIRST_PEAKS)]
         if not len(peaks):
             break
         fit.add(peaks)
         _settle(fit, clutter)
-        if only_if_clear and not round_ and not _are_clear(fit, clutter):
+        _split_doubles(fit, clutter)
+        scores, clutter = _scores(fit)
+        if (
+            only_if_clear
+            and not round_
+            and not _are_clear(fit, clutter, _CLEAR_SIGNAL / 2, 2 * _CLEAR_SIZE)
+        ):
             return none
     # Once a part of an extended object is dropped, the others fail too.
     while not (passed := _are_points(fit, clutter)).all():
         fit.keep(passed)
         _settle(fit, clutter)
-    if only_if_clear and not _are_clear(fit, clutter):
+    if only_if_clear and not _are_clear(fit, clutter, _CLEAR_SIGNAL, _CLEAR_SIZE):
         return none
     return fit.positions[np.argsort(-fit.fluxes, kind="stable")]
 
@@ -69,15 +76,18 @@ def merged(blur: Convolution, lists: Sequence[Array]) -> Array:
     """Return the positions of several lists, those that they share only once."""
     stamps, positions = Stamps(blur), np.vstack(lists)
     kept = np.ones(len(positions), bool)
-    kept[pairs_within(stamps, positions, _CLOSEST)[:, 1]] = False
+    owners, pairs = (
+        np.repeat(range(len(lists)), list(map(len, lists))),
+        pairs_within(stamps, positions, _SAME),
+    )
+    kept[pairs[owners[pairs[:, 0]] != owners[pairs[:, 1]], 1]] = False
     return positions[kept][: most_sources(stamps)]
 
 
 def _scores(fit: Photometry) -> tuple[Array, float]:
     """Return the signal-to-noise ratio of one more source at each pixel, over a flat background.
 
-    It is scaled to the typical scatter, which correlated noise and clutter raise by the factor
-    that is also returned.
+    Also return its typical scatter, which correlated noise and clutter raise above 1.
     """
     stamps, box = fit.stamps, fit.stamps.core()
     psf = stamps.values(np.zeros((1, len(box))), box).reshape(list(map(len, box)))
@@ -97,7 +107,7 @@ def _scores(fit: Photometry) -> tuple[Array, float]:
     scores = linear @ weighted - mean * (flat @ weighted)
     scores /= np.sqrt(information.clip(1e-10 * information.max() + 1e-300))
     clutter = max(_MAD * float(np.median(np.abs(scores[fit.seen.ravel()]))), 1.0)
-    return scores.reshape(stamps.shape) / clutter, clutter
+    return scores.reshape(stamps.shape), clutter
 
 
 def _peaks(fit: Photometry, scores: Array) -> Array:
@@ -127,6 +137,22 @@ def _settle(fit: Photometry, clutter: float) -> None:
     fit.measure_noise()
 
 
+def _split_doubles(fit: Photometry, clutter: float) -> None:
+    """Replace each source that is clearly long, but no wider than the PSF, by two."""
+    if not 0 < len(fit.fluxes) <= most_sources(fit.stamps) / 2 or fit.y.ndim < 2:
+        return
+    own = fit.measures()
+    variances, axes = np.linalg.eigh(own.spread)
+    longest, error = variances[:, -1], clutter * own.size_sd
+    is_double = (longest > np.maximum(8 * error, (_SPLIT / 2) ** 2)) & (longest < 2)
+    is_double &= np.abs(variances[:, -2]) < longest / 5 + 2 * error
+    if is_double.any():
+        halves = (axes[..., -1] * fit.stamps.widths)[is_double] * np.sqrt(longest[is_double, None])
+        fit.positions[is_double] += halves
+        fit.add(fit.positions[is_double] - 2 * halves)
+        _settle(fit, clutter)
+
+
 def pairs_within(stamps: Stamps, positions: Array, distance: float) -> np.ndarray:
     """Return the pairs of rows that lie within so many widths of the PSF, the lower row first."""
     scaled, periods = positions / stamps.widths, None
@@ -148,14 +174,16 @@ def _are_points(fit: Photometry, clutter: float) -> np.ndarray:
     # Two faint points side by side fit a blob as well.
     pairs = pairs_within(fit.stamps, fit.positions, _CLUMPED + 1)
     is_alone[pairs[(fit.signal_to_noise[pairs] < _FAINT * clutter).all(axis=1)]] = False
+    is_sharp &= fit.signal_to_noise > _LEAST_SIGNAL * clutter
     return is_sharp & is_alone & (own.chi_square < chance + _UNEXPLAINED * own.power)
 
 
-def _are_clear(fit: Photometry, clutter: float) -> bool:
+def _are_clear(fit: Photometry, clutter: float, signal: float, largest: float) -> bool:
+    """Return whether the best point has this signal, and their common size is surely less."""
     points = _are_points(fit, clutter)
-    if not (fit.signal_to_noise[points] > _CLEAR_SIGNAL * clutter).any():
+    if not (fit.signal_to_noise[points] > signal * clutter).any():
         return False
     own = fit.measures()
     weights = (clutter * own.size_sd[points]) ** -2
     size = np.average(own.size[points], weights=weights)
-    return bool(abs(size) + 2 / math.sqrt(weights.sum()) < _CLEAR_SIZE)
+    return bool(abs(size) + 2 / math.sqrt(weights.sum()) < largest)

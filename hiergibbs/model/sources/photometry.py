@@ -22,7 +22,8 @@ _RIDGE = 1e-9
 class Measures(NamedTuple):
     """How well each source fits, with the others taken out."""
 
-    size: Array  # its own variance, over that of the PSF
+    spread: Array  # its own covariance, in widths of the PSF
+    size: Array  # the mean of that's diagonal
     size_sd: Array
     chi_square: Array
     freedom: Array
@@ -69,11 +70,14 @@ class Photometry:
         for axis in np.flatnonzero(np.array(fine.shape) > 2):
             fine = ndimage.correlate1d(fine, [1, -2, 1], axis)
         rough, scatter = self._local_mean(fine**2), residuals - self._local_mean(residuals)
-        floor = (_FAINTEST_NOISE * np.ptp(self.y)) ** 2 or 1.0
         level, typical = (
-            max(np.mean(values, where=values <= np.quantile(values, 0.9)), floor)
+            np.mean(values, where=values <= np.quantile(values, 0.9))
             for values in (self._local_mean(scatter**2)[self.seen], rough[self.seen])
         )
+        # In the dark, most counts are equal, and the least step between them sets the noise.
+        step = np.min(np.abs(self.y), where=self.y != 0, initial=np.ptp(self.y))
+        floor = max(_FAINTEST_NOISE * np.ptp(self.y), step / 3) ** 2 or 1.0
+        level, typical = max(level, floor), max(typical, floor * 6**fine.ndim)
         # Before any source is taken out, a sharp PSF would pass for noise.
         rises = np.maximum(rough / (2 * typical), 1) if len(self.fluxes) else 1.0
         self.variances = 1.2 * level * rises
@@ -108,16 +112,22 @@ class Photometry:
         return float(np.abs(changes).max())
 
     def measures(self) -> Measures:
-        """Fit each source again, with a size of its own."""
+        """Fit each source again, with a size and shape of its own."""
         _, weights, _, detrended = self._windows(with_size=True)
         residuals, columns = detrended[:, -1], detrended[:, :-1]
         inverse = _inverse_gram(columns, weights)
         changes = inverse @ (columns @ (weights * residuals)[..., None])
         squares = (weights * residuals**2).sum(axis=1)
-        freedom = np.maximum(np.count_nonzero(weights, axis=1) - 2 * columns.shape[1], 1)
+        freedom = np.maximum(np.count_nonzero(weights, axis=1) - columns.shape[1], 1)
         fluxes = np.maximum(self.fluxes, self.flux_sds)
-        sds = np.sqrt(inverse[:, -1, -1]) / fluxes
-        return Measures(changes[:, -1, 0] / fluxes, sds, squares, freedom, self.signal_to_noise**2)
+        axes = self.y.ndim
+        first, second = np.triu_indices(axes)
+        spread = np.zeros((len(fluxes), axes, axes))
+        spread[:, first, second] = changes[:, 1 + axes :, 0] / fluxes[:, None]
+        spread += spread.swapaxes(1, 2)
+        mean = np.r_[np.zeros(1 + axes), 2 * (first == second) / axes]
+        sizes, sds = changes[..., 0] @ mean / fluxes, np.sqrt(inverse @ mean @ mean) / fluxes
+        return Measures(spread, sizes, sds, squares, freedom, self.signal_to_noise**2)
 
     def _sds(self, information: Array) -> Array:
         """Return standard errors, finite even for a source that no datum sees."""
@@ -127,7 +137,7 @@ class Photometry:
     def _windows(self, with_size: bool = False) -> tuple[np.ndarray, Array, Array, Array]:
         """Return each source's pixels and weights, and its columns with and without their trends.
 
-        The columns are the PSF and its slopes, then perhaps its growth and the residuals.
+        The columns are the PSF and its slopes, then perhaps its curvatures and the residuals.
         """
         stamps, positions = self.stamps, self.positions
         centres = np.rint(positions).astype(int).clip(0, np.subtract(stamps.shape, 1))
@@ -143,7 +153,8 @@ class Photometry:
         own = [stamps.values(positions, box)]
         own += [width * stamps.values(positions, box, unit) for width, unit in scaled]
         if with_size:
-            own.append(sum(w**2 / 2 * stamps.values(positions, box, 2 * u) for w, u in scaled))
+            both = combinations_with_replacement(scaled, 2)
+            own += [v * w * stamps.values(positions, box, a + b) for (v, a), (w, b) in both]
             own.append(np.append(self.y - self.light, 0)[pixels])
         columns, ramps = np.stack(own, axis=1), [1.0, *(offsets / np.abs(offsets).max(axis=0)).T]
         pairs = combinations_with_replacement(ramps, 2)
