@@ -23,7 +23,7 @@ _REACH = 15  # the width over which a bright point leaves residuals
 _LEAST_GAIN = 0.015  # in log likelihood per datum, from correlated noise
 _SIGNIFICANT = 12.0  # gain in log likelihood
 _MOST_LEAK = 0.1  # of the signal into the residuals' variance
-_LIT, _LIT_VARIANCE = 3.0, 3.0  # a star's core, and its noise, against the rest of the frame
+_LIT, _LIT_VARIANCE = 3.0, 1.5  # a star's core, and its noise, against the rest of the frame
 _MAD = 1.4826
 
 

@@ -76,6 +76,11 @@ class Design:
         return other
 
     @property
+    def has_sources(self) -> bool:
+        """Whether a part is linearised, as point sources are in their positions."""
+        return any(part.origin is not None for part in self.parts)
+
+    @property
     def prior_matrices(self) -> list[LinearMap | None]:
         """Each part's D, on all of z."""
         roots = enumerate(part.penalty.matrix for part in self.parts)

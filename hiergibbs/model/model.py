@@ -295,7 +295,7 @@ class Model(Immutable):
         """Finish a new model: resolve the named default hyperpriors, and build the system."""
         sets = zip(self._noises.items(), self._data.values(), self._design.weightings, strict=True)
         vars(self)["_factors"] = {k: noise.likelihood(d.y, w.weights) for (k, noise), d, w in sets}
-        if any(part.origin is not None for part in self._design.parts):
+        if self._design.has_sources:
             vars(self)["_factors"] = {k: factor.folded() for k, factor in self._factors.items()}
         reduction = self._reduction(self._design)
         typical = reduction

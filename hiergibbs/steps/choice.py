@@ -76,8 +76,11 @@ def build_sampler(
 
 def _prefers_hamiltonian(model: Model) -> bool:
     """Whether a trajectory is estimated to buy more than the conjugate sweeps of equal cost."""
-    if model.system.is_gaussian or not all(term.factor.has_energy for term in model.system.terms):
+    if not all(term.factor.has_energy for term in model.system.terms):
         return False
+    if model.system.is_gaussian:
+        # Point sources take from an image the structure that every fast solver needs.
+        return len(model.shape) > 1 and model.operators_at({}).has_sources
     from hiergibbs.steps import gibbs, hamiltonian
 
     # On a line, a trajectory moves Wishart windows about as far as one sweep does.

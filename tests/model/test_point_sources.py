@@ -38,8 +38,7 @@ def errors_of(table, truth):
     return (table.values[:, ::4] - truth) / table.values[:, 1::4]
 
 
-@pytest.mark.parametrize("method", ["auto", "hamiltonian"])
-def test_flux_and_position_have_the_exact_posterior(method):
+def test_flux_and_position_have_the_exact_posterior():
     shape, position, precision = (22, 24), np.array([10.4, 12.7]), 4.0
     psf = bell((16, 17), (9, 7), SKEWED)
     y = with_noise(field(shape, [position], [1500], SKEWED) + 200 * bell(shape, 8, 4))
@@ -63,7 +62,7 @@ def test_flux_and_position_have_the_exact_posterior(method):
         hg.GaussianNoise(precision=1),
         components={"stars": hg.PointSources([(11, 12)])},
     )
-    result = hg.sample(model, 300, chains=2, warmup=30, method=method, seed=0)
+    result = hg.sample(model, 300, chains=2, warmup=30, seed=0)
     draws = np.moveaxis(result["posterior"]["stars"].values[:, :, 0], -1, 0)
     for own, centre, spread in zip(draws, mean, sd, strict=True):
         squares = ((own - centre) / spread) ** 2
