@@ -65,6 +65,7 @@ def accuracy(n):
 
 def timing(n):
     rng = np.random.default_rng(0)
+    hg.estimate(hg.Model(None, rng.normal(size=5000), hg.GMRF(5000, 3)))  # loads the kernels
     t = rng.uniform(0, 1, n)
     for name, truth in (
         ("wave", SIGNALS["wave"](t)),

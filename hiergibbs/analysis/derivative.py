@@ -63,7 +63,8 @@ def derivative(
     lower, upper = np.quantile(slopes, [TAIL, 1 - TAIL], axis=-1)
     parts = {"mean": slopes.mean(-1), "sd": slopes.std(-1, ddof=1), "lower": lower, "upper": upper}
     is_time = labels.inferred_type.startswith(("date", "timedelta", "period"))
-    per = "day" if is_time else "step" if is_numbered else f"unit of {dim}"
+    axis = dim.removesuffix("_axis") if positions is None else "position"
+    per = "day" if is_time else "step" if is_numbered else f"unit of {axis}"
     return xr.Dataset(
         {f"derivative_{part}": (mean.dims, values) for part, values in parts.items()},
         mean.coords,

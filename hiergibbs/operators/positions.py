@@ -45,7 +45,7 @@ def relative_steps(spacing: Any, shape: Shape) -> Steps:
     if steps.shape not in ((), (len(shape),)) or (steps <= 0).any():
         raise ValueError(
             f"spacing must be one positive number, one for each axis of shape {shape}, or the "
-            f"position of each point of a line; got {spacing!r}"
+            f"position of each point of a line; got {spacing if steps.size < 9 else steps.shape}"
         )
     steps, is_long = np.broadcast_to(steps, len(shape)), np.greater(shape, 1)
     ratios = np.where(is_long, steps / steps.min(where=is_long, initial=steps.max()), 1)
@@ -96,7 +96,8 @@ def positions_of(labels: Any, values: Array | None = None) -> Array | None:
         return _days(labels, kind)
     if kind != "integer":
         return np.asarray(labels, float)
-    positions = np.asarray(labels - labels.min(), float)
+    whole = labels.to_numpy(np.uint64 if labels.dtype.kind == "u" else np.int64)
+    positions = (whole - whole.min()).astype(float)  # large integers keep their last digits
     if labels.name is None and values is not None and not labels.is_monotonic_increasing:
         by_label = values[np.argsort(positions, kind="stable")]
         if _roughness(values) < 0.7 * _roughness(by_label):

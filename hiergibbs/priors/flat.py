@@ -12,6 +12,10 @@ class Flat(Prior):
     """No prior information: the data alone must determine every coefficient.
 
     It suits a few coefficients, such as those of a background or a trend in a `Component`.
+
+    Examples
+    --------
+    >>> background = hg.Component(1.0, hg.Flat())
     """
 
     def __init__(self) -> None:

@@ -37,6 +37,11 @@ class GaussianPrior(Prior):
         δ. The default is a half-Cauchy on δ^-½ whose scale follows the data.
     shape : tuple of int, optional
         The grid on which to report x, if the operator has none.
+
+    Examples
+    --------
+    >>> lags = np.subtract.outer(np.arange(20), np.arange(20))
+    >>> prior = hg.GaussianPrior(covariance=0.9 ** np.abs(lags))
     """
 
     def __init__(

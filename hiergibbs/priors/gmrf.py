@@ -112,7 +112,7 @@ class GMRF(Prior):
         self, positions: Array | None, data: series.Observed | None, is_gaussian: bool
     ) -> Self:
         """Return the prior of a line at these positions, under Gaussian noise or another."""
-        points = in_mean_gaps(np.arange(max(self.shape)) if positions is None else positions)
+        points = in_mean_gaps(np.arange(float(max(self.shape))) if positions is None else positions)
         places = regular_places(points)
         is_even = is_in_order(places)
         prior = self.replace(spacing=None if is_even else points, nodes=None)
@@ -153,6 +153,11 @@ class GMRF(Prior):
         order : {0, 1, 2}
         **options
             `mean`, `precision` and `nonnegative`, as for a grid.
+
+        Examples
+        --------
+        >>> ring = np.roll(np.eye(6), 1, axis=1)
+        >>> prior = hg.GMRF.from_graph(ring + ring.T)
         """
         edges = sparse.csr_array(symmetric_matrix(adjacency, "adjacency"))
         if (edges.data < 0).any():

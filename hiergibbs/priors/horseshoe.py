@@ -85,8 +85,17 @@ class Horseshoe(LocalScalePrior):
 
     It shrinks most differences almost to zero and leaves large ones alone, which suits
     piecewise-constant x (``order=1``), piecewise-linear x (``order=2``) and spikes (``order=0``).
-    It takes the arguments of `GMRF`. `prior_sd` = δ^-½ is the global scale, and the local
-    variances sᵢ² are no less than 1e-6.
+    `prior_sd` = δ^-½ is the global scale, and the local variances sᵢ² are no less than 1e-6.
+
+    Parameters
+    ----------
+    shape, order, boundary, mean, precision, spacing, nonnegative
+        As for `GMRF`.
+
+    Examples
+    --------
+    >>> steps = np.repeat([0.0, 1.0], 20) + np.random.default_rng(0).normal(0, 0.1, 40)
+    >>> result = hg.sample(hg.Model(None, steps, hg.Horseshoe(40)), 50, seed=0)
     """
 
     factor = HorseshoeMixing()

@@ -68,9 +68,19 @@ class LaplaceMixing(Factor):
 class Laplace(LocalScalePrior):
     """Laplace differences: p(x | δ) ∝ δ^(r/2) exp(-√δ ‖D(x - mean)‖₁).
 
-    It keeps edges better than a `GMRF`, and its posterior at given precisions has one mode. It
-    takes the arguments of `GMRF`; ``order=0`` favours sparse x. `prior_sd` = δ^-½ is the Laplace
-    scale. As a mixture of normals, its local variances are no less than 1e-6/δ.
+    It keeps edges better than a `GMRF`, and its posterior at given precisions has one mode.
+    `prior_sd` = δ^-½ is the Laplace scale. As a mixture of normals, its local variances are no less
+    than 1e-6/δ.
+
+    Parameters
+    ----------
+    shape, order, boundary, mean, precision, spacing, nonnegative
+        As for `GMRF`; ``order=0`` favours sparse x.
+
+    Examples
+    --------
+    >>> steps = np.repeat([0.0, 1.0], 20) + np.random.default_rng(0).normal(0, 0.1, 40)
+    >>> result = hg.sample(hg.Model(None, steps, hg.Laplace(40)), 50, seed=0)
     """
 
     factor = LaplaceMixing()

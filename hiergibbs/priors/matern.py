@@ -62,6 +62,12 @@ class Matern(Prior):
     mean : float or array_like
     precision : float or hyperprior, optional
         δ. The default is a half-Cauchy on δ^-½ whose scale follows the data.
+
+    Examples
+    --------
+    >>> t = np.random.default_rng(0).uniform(0, 10, 30)
+    >>> y = np.sin(t) + np.random.default_rng(1).normal(0, 0.1, 30)
+    >>> result = hg.estimate(hg.Model(None, y, hg.Matern(t, nu=2.5)))
     """
 
     shape: Shape

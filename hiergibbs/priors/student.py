@@ -17,6 +17,11 @@ class Student(LocalScalePrior):
         As for `GMRF`. `prior_sd` = δ^-½ is the scale of the t distribution.
     df : float
         The degrees of freedom. 1 gives Cauchy differences, and a large value the `GMRF`.
+
+    Examples
+    --------
+    >>> steps = np.repeat([0.0, 1.0], 20) + np.random.default_rng(0).normal(0, 0.1, 40)
+    >>> result = hg.sample(hg.Model(None, steps, hg.Student(40, df=2)), 50, seed=0)
     """
 
     def __init__(

@@ -126,6 +126,7 @@ REGULAR = {
     "years": pd.Index([datetime.date(1990 + k, 7, 1) for k in range(36)]),
     "days across a change of clocks": pd.date_range("2021-03-10", periods=36, tz="Europe/Paris"),
     "weeks": pd.date_range("2021-03-10", periods=36, freq="W"),
+    "narrow integers": np.arange(-120, 96, 6, dtype=np.int8),
     "row numbers": np.arange(36),
 }
 
