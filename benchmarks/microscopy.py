@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import tifffile
+import xarray as xr
 from scipy import ndimage, signal
 from skimage.restoration import richardson_lucy
 
@@ -56,8 +57,9 @@ def run(arguments, options):
             raise SystemExit(1)
         print(f"\n{time.process_time() - start:.0f} s of processor time")
         mean, sd = (tifffile.imread(folder / f"out/{name}.tif") for name in ("mean", "sd"))
+        observed = xr.open_dataset(folder / "out/posterior.nc", group="observed_data")["y"].load()
         regions = pd.read_csv(folder / "out/regions.csv", index_col="region")
-    level = 0 if "--offset" in options else OFFSET
+    level = 0 if "--offset" in options else OFFSET - np.mean(stack - observed.values)
     padded = np.pad((stack - float(OFFSET)).clip(0), [(n // 2,) * 2 for n in psf.shape], "edge")
     inner = tuple(slice(n // 2, -(n // 2)) for n in psf.shape)
     lucy = [richardson_lucy(padded, psf, n, clip=False)[inner] for n in (10, 30, 100, 300)]

@@ -15,10 +15,12 @@ from hiergibbs.cli.inputs import Measurement
 from hiergibbs.cli.options import Deconvolve, Options, Smooth, Solve
 from hiergibbs.cli.outputs import Outputs, encode_fields, plan_outputs, save
 from hiergibbs.cli.readers.contents import size_of
+from hiergibbs.fit.survey import survey
 from hiergibbs.model.series import completed
 
 _MOST_UNKNOWNS_KEPT = 10_000
 _LEAST_FOR_A_QUICK_LOOK = 64 * 64  # smaller runs end soon enough
+_MOST_SURVEYED = 4  # channels and time points, which share a camera
 _RUN_OPTIONS = ("draws", "chains", "seed", "cores", "store", "time_limit")
 
 
@@ -37,8 +39,11 @@ def deconvolve(options: Deconvolve, command: str) -> None:
     print(f"Deconvolving {sizes}, {options.boundary} boundary.", flush=True)
     blur |= {"boundary": options.boundary, "channel_axis": data.batch_axis}
     default = "smooth" if options.quick else "adaptive"
+    is_open = not (options.noise_sd or options.white_noise or options.is_counts)
+    if is_fluorescence and is_open and data.sd is None and options.nonnegative is not False:
+        data = _without_dark_level(data, psf)
     model = _model_options(options, data, data.grid, default, is_dark=is_fluorescence)
-    if not (options.noise_sd or options.white_noise or options.is_counts):
+    if is_open:
         model["noise"] = model["noise"].replace(is_provisional=True)
     if options.stars is not None:
         stars = {"stars": hg.PointSources()} if options.stars else {}
@@ -57,6 +62,28 @@ def _on_regular_axis(data: Measurement) -> Measurement:
     values, noise, coords = completed(data.values, noise, data.positions, data.batch_axis)
     axis = data.axis and (data.axis[0], coords["position"])
     return replace(data, values=np.asarray(values), sd=noise.sd, axis=axis)
+
+
+def _without_dark_level(data: Measurement, psf: np.ndarray) -> Measurement:
+    """Subtract the level at which the noise would vanish: a little under the camera's offset.
+
+    Only from there on does nonnegativity hold the estimate, and even out the photon noise.
+    """
+    values, levels = data.values[None], []
+    if data.batch_axis is not None:
+        values = np.moveaxis(data.values, data.batch_axis, 0)
+    middle = [slice(max(n // 2 - 128, 0), n // 2 + 128) for n in data.grid]
+    for k, y in enumerate(values[:_MOST_SURVEYED]):
+        found = survey(
+            y[*middle].astype(float), psf if psf.ndim == y.ndim else psf.take(k, data.batch_axis)
+        )
+        if found.quiet_level is not None and found.dark_level is None:  # counts see to themselves
+            levels.append(math.floor(found.quiet_level))
+    if (level := min(levels, default=0)) <= 0:
+        return data
+    print(f"A dark level of {level}, where the noise would vanish, is taken off the data.")
+    saturation = data.saturation and data.saturation - level
+    return replace(data, values=data.values - float(level), saturation=saturation)
 
 
 def _quick_look(

@@ -37,6 +37,7 @@ class Survey:
     is_noise_free: bool = False  # but for rounding
     variance: Array | None = None  # of each datum, where it grows with the signal
     level: float = 0.0  # the sd of white noise as strong as this is, where it rivals the signal
+    quiet_level: float | None = None  # the signal at which that growing variance would vanish
     dark_level: float | None = None  # where the data count photons, each of one step
 
 
@@ -82,6 +83,7 @@ def survey(y: Array, psf: Array | None, is_periodic: bool = False, light: Any = 
     variance = None
     if (line := _growth(level, residuals, is_lit)) is not None and quick.has_stop_band:
         variance = line[0] + line[1] * np.maximum(level, line[2])
+        found.quiet_level = float(centre - scale * line[0] / line[1]) if line[1] else None
     if step and not is_correlated:
         for dark in (0.0, ordinary.min()):
             photons = (level * scale + centre - dark) / found.step

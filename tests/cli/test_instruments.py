@@ -118,6 +118,19 @@ def test_a_raw_bead_serves_as_the_psf(asked):
     assert given["prior"].nonnegative
 
 
+@pytest.mark.parametrize("offset", [0, 100, 2000])
+def test_the_dark_level_is_found_from_the_growth_of_the_noise(offset, asked):
+    rng = np.random.default_rng(0)
+    light = 200 * np.sin(np.hypot(*np.indices((96, 96))) / 9) ** 4
+    frame = np.rint(offset + 2 * rng.poisson(light) + rng.normal(0, 3, light.shape))
+    save_ome(frame, "YX")
+    command = f"in.tif {OPTICS} --wavelength 520 --voxel-size 0.05 --quick"
+    taken = frame - asked(command)["data"]
+    # The read noise of 3 equals the photon noise at 4.5 above the offset.
+    assert_allclose(taken, max(offset - 4.5, 0), atol=4)
+    assert_array_equal(asked(f"{command} --no-nonnegative")["data"], frame)
+
+
 def save_fits(**extensions):
     units = [fits.ImageHDU(values, name=name) for name, values in extensions.items()]
     fits.HDUList([fits.PrimaryHDU(), *units]).writeto("in.fits")
