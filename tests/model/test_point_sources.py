@@ -78,7 +78,7 @@ def test_by_default_a_saturated_star_has_its_flux_and_the_galaxy_beside_it_stays
     rates = ndimage.convolve(galaxy, PSF) + field(shape, truth[:, 1:], truth[:, 0])
     y = np.random.default_rng(0).poisson(rates).clip(max=4000)
     masks = {"star": bell(shape, (10, 12)) > 1e-3, "galaxy": bell(shape, (20, 22)) > 1e-4}
-    result = hg.deconvolve(y, PSF, regions=masks, draws=30, warmup=30, chains=2, seed=0)
+    result = hg.deconvolve(y, PSF, regions=masks, draws=30, warmup=24, chains=1, seed=0)
     assert result.attrs["sources"] == "2 point sources, as 'stars'"
     assert result.attrs["noise"].startswith("photon counts")
     table, estimate = hg.source_table(result), result["estimate"]

@@ -117,7 +117,7 @@ class SourcePrior(Prior):
                 own = entries[some].ravel()
                 root = linalg.cholesky(gram[own][:, own].toarray())
                 blocks.append(linalg.solve_triangular(root, np.eye(len(own)) / unit))
-        basis = sparse.csr_array(sparse.block_diag(blocks))
+        basis = sparse.csr_array(sparse.block_diag([sparse.coo_array(block) for block in blocks]))
         return basis[np.argsort(entries[order].ravel())], np.log(basis.diagonal()).sum()
 
     def penalty(self, domain: Domain) -> Penalty:
