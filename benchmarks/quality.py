@@ -3,8 +3,9 @@
     python -m benchmarks.quality [section ...] [--beside] [--figure quality.png]
 
 The column of each method is its PSNR in dB, and the other scores are those of hiergibbs. A star
-means tuned by looking at the truth, and BM3D is told the noise level. "GMRF" is `deconvolve` with
-the first-order prior and plain Gaussian noise. The answers of these four are cached.
+means tuned by looking at the truth, BM3D is told the noise level, and Richardson-Lucy the background
+of counts. "GMRF" is `deconvolve` with the first-order prior and plain Gaussian noise. The answers
+of these four are cached.
 """
 
 import argparse
@@ -105,6 +106,7 @@ def deconvolved(section: str, case: Case, **options: Any) -> Answer:
 def peer_answer(peer: str, section: str, case: Case, cache: Path) -> Answer:
     """Return a peer's answer, which is computed once for the same data."""
     key = repr((section == "width", case.boundary)).encode() + case.data.tobytes()
+    key += repr(case.background).encode() if case.background else b""
     path = cache / f"{peer}-{hashlib.sha256(key).hexdigest()[:16]}.npz"
     if not path.exists():
         if peer == "gmrf":

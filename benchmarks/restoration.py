@@ -18,6 +18,7 @@ class Case:
     boundary: str = "open"
     peak: float = 1.0  # the scale of PSNR and of the interval score
     scored: np.ndarray | None = None  # the points that count; by default all
+    background: float = 0.0  # the part of the truth that Richardson-Lucy is told
 
     def cropped(self, side: int) -> "Case":
         """Return a corner of the frame, whose boundary is then open."""
@@ -116,7 +117,8 @@ def counts(x: np.ndarray, psf: np.ndarray, peak: float, background: float, seed:
     """Photon counts of a periodic scene. The truth includes the background."""
     x = peak * x / x.max() + background
     rates = ndimage.convolve(x, psf, mode="wrap")
-    return Case(np.random.default_rng(seed).poisson(rates), psf, x, None, "periodic", peak)
+    y = np.random.default_rng(seed).poisson(rates)
+    return Case(y, psf, x, None, "periodic", peak, background=background)
 
 
 def stars(seed: int = 0) -> np.ndarray:

@@ -29,14 +29,18 @@ class _Blur:
 
 
 def richardson_lucy(case: Case) -> dict[str, Any]:
-    """Return the iterate closest to the truth (Richardson 1972; Lucy 1974)."""
-    blur = _Blur(case)
+    """Return the iterate closest to the truth (Richardson 1972; Lucy 1974).
+
+    It is told the background of photon counts, below which it then cannot ring.
+    """
+    blur, floor = _Blur(case), case.background
     y, adjoint = blur.seen * blur.y.clip(0), blur.transfer.conj()
     exposure = blur.filtered(1.0 * blur.seen, adjoint).clip(1e-6)
-    x, best = np.full(y.shape, y[blur.frame].mean()), (-np.inf, 0, y)
+    x, best = np.full(y.shape, y[blur.frame].mean() - floor), (-np.inf, 0, y)
     for count in range(_MOST_ITERATIONS):
-        x = x * blur.filtered(y / blur.filtered(x, blur.transfer).clip(1e-12), adjoint) / exposure
-        best = max(best, (psnr(case, x[blur.frame]), count, x))
+        rates = (blur.filtered(x, blur.transfer) + floor).clip(1e-12)
+        x = x * blur.filtered(y / rates, adjoint) / exposure
+        best = max(best, (psnr(case, x[blur.frame] + floor), count, x + floor))
         if count > 1.2 * best[1] + 10:
             break
     return {"x_mean": best[2][blur.frame]}

@@ -21,6 +21,7 @@ _MOST_CANDIDATES = 2**16  # in one round
 _WINDOWS = {1: 10, 2: 3, 3: 2}  # the radius within which an outlier must stand out
 _REACH = 15  # the width over which a bright point leaves residuals
 _LEAST_GAIN = 0.015  # in log likelihood per datum, from correlated noise
+_LEAST_EVENNESS = 0.3
 _SIGNIFICANT = 12.0  # gain in log likelihood
 _MOST_LEAK = 0.1  # of the signal into the residuals' variance
 _LIT, _LIT_VARIANCE = 3.0, 1.5  # a star's core, and its noise, against the rest of the frame
@@ -115,7 +116,19 @@ def _spectrum(quick: QuickFit, values: Array) -> tuple[Spectrum, bool]:
     coloured = quick.fit(periodogram, None)
     gain = white.misfit - coloured.misfit
     is_correlated = gain > max(_LEAST_GAIN, _SIGNIFICANT / quick.effective_count)
+    is_correlated = is_correlated and _evenness(quick, values, coloured) > _LEAST_EVENNESS
     return (coloured if is_correlated else white), is_correlated
+
+
+def _evenness(quick: QuickFit, values: Array, spectrum: Spectrum) -> float:
+    """Return the typical residual over the one expected; about 1 for noise, which fills the frame.
+
+    It is small where the spectrum of one compact object has been taken for that of the noise.
+    """
+    signal, noise = quick.powers(spectrum)
+    share = (noise / (signal + noise)) ** 2
+    typical = np.quantile(np.abs(quick.filtered(values, share)[quick.frame]), 0.8) / 1.2816
+    return float(typical / np.sqrt(np.mean(share**2 * (signal + noise))))
 
 
 def _is_noise_free(
