@@ -3,7 +3,7 @@
     python -m benchmarks.quality [section ...] [--beside] [--figure quality.png]
 
 The column of each method is its PSNR in dB, and the other scores are those of hiergibbs. A star
-means tuned by looking at the truth, BM3D is told the noise level, and Richardson-Lucy the background
+means tuned by looking at the truth. BM3D is told the noise level, and Richardson-Lucy the floor
 of counts. "GMRF" is `deconvolve` with the first-order prior and plain Gaussian noise. The answers
 of these four are cached.
 """

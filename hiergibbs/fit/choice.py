@@ -137,9 +137,8 @@ def _choice(
         least = max(_LEAST_NOISE * ordinary.std(), found.step / math.sqrt(48))
         # As if each datum had one more error of this size.
         changes["precision"] = Gamma(1.0, ordinary.size * least**2 / 2)
-        findings.append(
-            f"none{' but rounding' * bool(found.step)}, so noise_sd is kept above {least:.2g}"
-        )
+        found_to_be = "none but rounding" if found.step else "none, or very faint"
+        findings.append(f"{found_to_be}, so noise_sd is kept above {least:.2g}")
     if (saturated := flag == Flag.SATURATED).any() and not is_correlated:
         changes["saturation"] = float(min(y[saturated][0], np.inf if level is None else level))
         left_out &= ~saturated

@@ -50,9 +50,13 @@ def growth(residuals: Array, signal: Array, chance: float) -> float | None:
     seen = ~np.isnan(residuals[0].ravel())
     rows, count = np.arange(len(residuals))[:, None], int(seen.sum())
     squares = np.square(residuals.reshape(len(rows), -1)[:, seen])
-    order = np.argsort(signal.reshape(len(signal), -1)[:, seen], kind="stable")
-    squares, dim, found = squares[rows, order].sum(axis=0), count // 4, []
-    for bright in (int(share * count) for share in _BRIGHTEST_SHARES):
+    dim, brights, found = count // 4, [int(share * count) for share in _BRIGHTEST_SHARES], []
+    if dim < _FEWEST:
+        return None
+    ranks = [dim, *(count - bright for bright in brights if bright)]
+    order = np.argpartition(signal.reshape(len(signal), -1)[:, seen], ranks)
+    squares = squares[rows, order].sum(axis=0)
+    for bright in brights:
         if bright < _FEWEST or not (base := squares[:dim].sum() / dim):
             break
         ratio = float(squares[-bright:].sum() / bright / base)

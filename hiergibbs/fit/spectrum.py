@@ -5,9 +5,10 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, linalg, ndimage, optimize
+from scipy import fft, linalg, optimize
 
 from hiergibbs.operators.conjugate_gradient import solve_to_tolerance
+from hiergibbs.operators.gaps import continued, filled
 from hiergibbs.operators.grids import Shape, along
 from hiergibbs.validation import Array
 
@@ -105,16 +106,7 @@ class QuickFit:
 
     def continued(self, y: Array) -> Array:
         """Put data on the grid, with the gaps and the margin filled from their surroundings."""
-        if (missing := np.isnan(y)).any():
-            at = ndimage.distance_transform_edt(
-                missing, return_distances=False, return_indices=True
-            )
-            y = np.where(missing, ndimage.uniform_filter(y[*at], 3), y)
-        for axis, size in enumerate(self.grid):
-            ends, extra = (np.take(y, [k], axis) for k in (-1, 0)), size - y.shape[axis]
-            fade = along(np.sin(np.pi / 2 * (np.arange(extra) + 0.5) / max(extra, 1)), axis, y.ndim)
-            y = np.concatenate([y, next(ends) * (1 - fade**2) + next(ends) * fade**2], axis)
-        return y
+        return continued(filled(y, np.isnan(y)), self.grid)
 
     def completed(self, start: Array, y: Array, power: Array) -> Array:
         """Move the gaps and the margin of `start` towards their mean given the data."""

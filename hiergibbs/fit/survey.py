@@ -21,6 +21,7 @@ _MOST_CANDIDATES = 2**16  # in one round
 _WINDOWS = {1: 10, 2: 3, 3: 2}  # the radius within which an outlier must stand out
 _REACH = 15  # the width over which a bright point leaves residuals
 _LEAST_GAIN = 0.015  # in log likelihood per datum, from correlated noise
+_FAINT = 1e-3  # noise, over the spread of the data
 _LEAST_EVENNESS = 0.3
 _SIGNIFICANT = 12.0  # gain in log likelihood
 _MOST_LEAK = 0.1  # of the signal into the residuals' variance
@@ -35,7 +36,7 @@ class Survey:
     flag: np.ndarray
     step: float = 0.0  # to which the data were rounded
     is_correlated: bool = False
-    is_noise_free: bool = False  # but for rounding
+    is_noise_free: bool = False  # but for rounding, or for noise too faint to use
     variance: Array | None = None  # of each datum, where it grows with the signal
     level: float = 0.0  # the sd of white noise as strong as this is, where it rivals the signal
     quiet_level: float | None = None  # the signal at which that growing variance would vanish
@@ -95,7 +96,13 @@ def survey(y: Array, psf: Array | None, is_periodic: bool = False, light: Any = 
             ):
                 found.dark_level, variance = dark, step**2 * np.maximum(photons, 1.0)
                 break
-    if found.dark_level is None and _is_noise_free(quick, values, spectrum, signal, noise, step):
+    # Data so exact tie an image to its margin more tightly than a trajectory can follow.
+    spread = _MAD * np.median(np.abs(unit[found.flag == 0] - np.median(unit[found.flag == 0])))
+    is_tied = quick.has_stop_band and not is_periodic and max(y.shape) < y.size
+    is_faint = is_tied and noise.mean() < (_FAINT * spread) ** 2
+    if found.dark_level is None and (
+        is_faint or _is_noise_free(quick, values, spectrum, signal, noise, step)
+    ):
         found.is_noise_free = True
         return found
     found.is_correlated, rivalry = is_correlated, signal * noise / (signal + noise) ** 2
@@ -115,7 +122,9 @@ def _spectrum(quick: QuickFit, values: Array) -> tuple[Spectrum, bool]:
         return white, False
     coloured = quick.fit(periodogram, None)
     gain = white.misfit - coloured.misfit
-    is_correlated = gain > max(_LEAST_GAIN, _SIGNIFICANT / quick.effective_count)
+    # Beside faint noise, what the taper leaks shows as a small gain.
+    least = _LEAST_GAIN * (10 if white.noise[0] < _FAINT**2 else 1)
+    is_correlated = gain > max(least, _SIGNIFICANT / quick.effective_count)
     is_correlated = is_correlated and _evenness(quick, values, coloured) > _LEAST_EVENNESS
     return (coloured if is_correlated else white), is_correlated
 
@@ -141,7 +150,7 @@ def _is_noise_free(
     if not quick.has_stop_band:
         return False
     gain = quick.fit(quick.periodogram(values), 0).misfit - spectrum.misfit
-    return gain < max(_LEAST_GAIN, 1 / quick.effective_count) and float(noise.mean()) < 1e-3**2
+    return gain < max(_LEAST_GAIN, 1 / quick.effective_count) and float(noise.mean()) < _FAINT**2
 
 
 def _outliers(

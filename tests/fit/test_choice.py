@@ -39,6 +39,7 @@ def frame(kind):
         "shot": clean + errors * np.sqrt(10 * clean),
         "counts": rng.poisson(20 * clean).astype(float),
         "exact": clean,
+        "faint": clean + errors / 300,
         "rounded": np.round(255 * clean),
     }[kind]
 
@@ -68,6 +69,7 @@ def found_in(y, psf=PSF):
         ("shot", {"grows": True}),
         ("counts", {"grows": True, "counts": True}),
         ("exact", {"noise-free": True}),
+        ("faint", {"noise-free": True}),
         ("rounded", {"noise-free": True}),
     ],
 )
@@ -79,6 +81,17 @@ def test_each_kind_is_found_in_any_units(kind, expected, scale, offset):
 def test_stars_and_edges_are_signal(shape):
     psf = shape / shape.sum()
     assert found_in(blurred(psf, 20) + frame("clean") - blurred(), psf) == {}
+
+
+def test_a_bead_under_a_widefield_blur_is_not_correlated_noise():
+    planes, *others = np.indices((32, 32, 32)) - 16
+    widths = 0.5 + np.abs(planes)
+    psf = np.exp(-0.5 * (np.hypot(*others) / widths) ** 2) / widths**2
+    shell = np.abs(np.sqrt(2 * planes**2 + np.hypot(*others) ** 2) - 5) < 1
+    bead = ndimage.gaussian_filter(1.0 * shell, 0.8)
+    y = signal.fftconvolve(bead, psf, "same")
+    y += np.random.default_rng(0).normal(0, 0.01, y.shape)
+    assert "correlated" not in found_in(y, psf)
 
 
 def test_without_blur_correlation_is_signal():

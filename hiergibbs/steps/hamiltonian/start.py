@@ -12,7 +12,7 @@ from scipy.sparse.linalg import aslinearoperator, lsqr
 
 from hiergibbs.operators import GridDifferences, Identity
 from hiergibbs.operators.blocks import column_blocks
-from hiergibbs.operators.grids import along
+from hiergibbs.operators.gaps import continued, filled
 from hiergibbs.operators.linear_map import StructuredOperator, dense, structured
 from hiergibbs.steps.hamiltonian.bases import Basis
 from hiergibbs.steps.hamiltonian.mass import DENSE_SIZE
@@ -90,17 +90,12 @@ def _completed(data: Term) -> Array | None:
     grid = data.target.reshape([side.stop - side.start for side in frame]) / gain
     # What a saturated star leaves of its data would start x with a deep pit.
     missing = ~getattr(data.factor, "measured", data.weights > 0).reshape(grid.shape)
-    if missing.any():
-        nearest = ndimage.distance_transform_edt(
-            missing, return_distances=False, return_indices=True
-        )
-        grid = grid[*nearest]
+    grid = filled(grid, missing)
     if not data.factor.is_gaussian:
         excess = grid - (median := ndimage.median_filter(grid, 3))
         grid = np.where(np.abs(excess) > 10 * np.abs(excess).mean(), median, grid)
-    for axis, (side, n) in enumerate(zip(frame, blur.input_grid, strict=True)):
-        grid = np.roll(_continued(grid, axis, n - grid.shape[axis]), side.start, axis)
-    return grid
+    starts = [side.start for side in frame]
+    return np.roll(continued(grid, blur.input_grid), starts, tuple(range(grid.ndim)))
 
 
 def _least_squares(system: System, rng: np.random.Generator) -> Array:
@@ -145,13 +140,3 @@ class _SpectralFit:
         detail = self.basis.analyse(rng.standard_normal(len(self.values)))
         kept = self.gains / self.precisions * self.basis.analyse(self.values)
         return self.basis.synthesise(kept + detail * np.sqrt(self.noise / self.precisions))
-
-
-def _continued(grid: Array, axis: int, extra: int) -> Array:
-    """Append points that fade from the mirror image of the last ones to that of the first."""
-    pads = [(extra, extra) if a == axis else (0, 0) for a in range(grid.ndim)]
-    before, _, after = np.split(
-        np.pad(grid, pads, "symmetric"), [extra, extra + grid.shape[axis]], axis
-    )
-    fade = along(np.sin(np.pi / 2 * (np.arange(extra) + 0.5) / extra) ** 2, axis, grid.ndim)
-    return np.concatenate([grid, after + fade * (before - after)], axis)
