@@ -21,6 +21,11 @@ from hiergibbs.validation import Array
 def own_groups(result: Any, model: Model) -> dict[str, xr.Dataset]:
     """Return the groups of a result, with its data on their grid, if this model gave it."""
     groups = groups_of(result)
+    if "tiles" in result.attrs:
+        raise UnsupportedModelError(
+            "a result in tiles has no draw of x that covers the frame; pass tiles=False, or use "
+            "its `fit` group"
+        )
     observed = {**groups.get("observed_data", {}), **groups.get("constant_data", {})}
     for name, (_, y) in checked_model(model).observed.items():
         if name not in observed or not np.array_equal(observed[name].values, y, equal_nan=True):

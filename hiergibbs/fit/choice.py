@@ -94,6 +94,8 @@ def choose_noise(
                 found.step, found.dark_level = like.counts.gain, like.counts.offset
     pairs = list(zip(sets, surveys, strict=True))
     choices = [_choice(data, found, is_correlated, grows, are_counts) for data, found in pairs]
+    if like:  # so that the check of the fit expects no noise either
+        choices = [replace(choice, is_noise_free=like.is_noise_free) for choice in choices]
     return list(map(_plain, choices, sets, surveys)) if is_plain else choices
 
 

@@ -1,6 +1,7 @@
 """Whether a frame is restored whole or in tiles."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from hiergibbs.deblurring import Deblurring
 from hiergibbs.errors import UnsupportedModelError
 from hiergibbs.model.sources.locating import lack_positions
+from hiergibbs.noise.poisson import PoissonNoise
 from hiergibbs.operators.grids import Shape, as_shape
+from hiergibbs.operators.parameter import Parameter
 from hiergibbs.priors import GMRF
 from hiergibbs.results.folder import stored_run
 from hiergibbs.sampling.options import RunOptions
@@ -23,15 +26,14 @@ def uses_tiles(tiles: Any, job: Deblurring, shape: Shape, noise: Any, options: R
     """Take tiles if asked to, or by default where one channel is large and nothing forbids it."""
     if tiles is False:
         return False
-    obstacle = _obstacle(job, shape, noise, options)
     if tiles is not None:
-        if obstacle:
+        if obstacle := _obstacle(job, shape, noise, options):
             raise UnsupportedModelError(f"tiles= needs {obstacle}")
         return True
-    if stored := options.folder and stored_run(options.folder):
-        return not obstacle and "tiles" in stored
+    stored = options.folder and stored_run(options.folder)
     most = _MOST_ADAPTIVE.get(len(shape), 0) if job.is_adaptive else _MOST_POINTS
-    return not obstacle and math.prod(shape) > most
+    is_wanted = "tiles" in stored if stored else math.prod(shape) > most
+    return is_wanted and not _obstacle(job, shape, noise, options)
 
 
 def checked_core(tiles: Any, shape: Shape) -> Shape | None:
@@ -51,13 +53,20 @@ def checked_core(tiles: Any, shape: Shape) -> Shape | None:
 def _obstacle(job: Deblurring, shape: Shape, noise: Any, options: RunOptions) -> str | None:
     """Name what the tiles need and do not have."""
     prior, components = job.prior, job.components or {}
+    are_sources = isinstance(components, Mapping) and lack_positions(components) == [*components]
+    is_even = np.size(job.spacing) <= len(shape) and getattr(prior, "positions", None) is None
+    # Without read noise, the least datum of each tile would bound the offset anew.
+    is_bare = isinstance(noise, PoissonNoise) and noise.read_sd == 0
+    is_bare = is_bare and any(isinstance(own, Parameter) for own in (noise.gain, noise.offset))
     is_local = isinstance(prior, GMRF) and prior.extends_past_frame() and prior.shape == shape
     needs = {
         "boundary='open'": job.boundary == "open",
         "one to three axes, none of length 1": len(shape) in _MOST_ADAPTIVE and min(shape) > 1,
         "a prior on the data's grid, with no boundary of its own": prior is None or is_local,
         "one prior mean for all of x": not np.ndim(getattr(prior, "mean", 0)),
-        "no component but PointSources()": len(lack_positions(components)) == len(components),
+        "no component but PointSources()": are_sources,
+        "a spacing for each axis, not a position for each point": is_even,
+        "a read_sd beside an unknown gain or offset": not is_bare,
         "a noise with no covariance": getattr(noise, "covariance", None) is None,
         "regions= in place of derived=, since no draw covers the frame": not options.derived,
     }

@@ -1,10 +1,12 @@
 """Data that are read a box at a time, and so may lie on disk."""
 
 import math
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from hiergibbs.model.labels import from_container, from_coords, numbered
 from hiergibbs.noise import GaussianNoise
@@ -17,9 +19,18 @@ _PATCH_SIDES = {1: 1024, 2: 64, 3: 24}  # by the number of axes
 _MOSAIC_SIZE, _FEWEST_PATCHES, _MOST_CANDIDATES = 2**17, 3, 1024
 
 
+class _Patch(NamedTuple):
+    box: Box
+    seen: int
+    level: float
+    spread: float
+
+
 def is_lazy(data: Any) -> bool:
-    """Return whether an array lies in chunks, as Zarr's, Dask's and HDF5's do."""
-    return bool(getattr(data, "chunks", None) or getattr(data, "encoding", {}).get("chunks"))
+    """Return whether an array may lie on disk, as those of Zarr, Dask and HDF5 do."""
+    if isinstance(data, xr.DataArray):
+        return bool(data.chunks or data.encoding.keys() & {"chunks", "source"})
+    return isinstance(data, np.memmap) or hasattr(data, "chunks")
 
 
 class Frame:
@@ -33,7 +44,6 @@ class Frame:
         self.channels = 1 if self.axis is None else self.whole_shape[self.axis]
         if not isinstance(noise, GaussianNoise | None):
             raise ValueError(f"noise must be a noise such as GaussianNoise(); got {noise!r}")
-        self._noise = (noise or GaussianNoise()).for_data(data)
 
         labels = from_container(data, "y", self.whole_shape)
         own = from_coords(coords, self.shape) if coords is not None else None
@@ -43,11 +53,21 @@ class Frame:
             "x": own.dims if own else given or numbered("x", self.shape).dims,
             "y": given or (own or numbered("y", self.shape)).dims,
         }
-        self.channel_dim = "channel" if self.axis is None or not labels else labels.dims[self.axis]
-        axes = Metadata.of(data).axes
-        axes = self._of_one_channel(axes) if len(axes) > len(self.shape) else axes
-        self.y_metadata = Metadata(None, axes)
+        self.channel_dim = "channel"
+        if labels and self.axis is not None:
+            name = labels.dims[self.axis]
+            if name == numbered("y", self.whole_shape).dims[self.axis]:
+                self._coords["channel"] = self._coords.pop(name, np.arange(self.channels))
+            else:
+                self.channel_dim = name
+
+        whole = Metadata.of(data)
+        axes = self._of_one_channel(whole.axes) if len(whole.axes) > len(self.shape) else whole.axes
+        self.y_metadata = Metadata(whole.unit, axes)
         self.x_metadata = self.y_metadata if coords is None else Metadata.of_coords(coords, None)
+        self._noise = (noise or GaussianNoise()).for_data(data)
+        if self._noise.sd is not None and self._noise.sd.shape != self.whole_shape:
+            self._noise = self._noise.for_data(self.y_metadata)
 
     def coords_on(self, dims: Collection[str]) -> dict[str, Any]:
         """Return the coordinates that lie along these dimensions alone."""
@@ -69,10 +89,17 @@ class Frame:
     def read(self, box: Box, channel: int) -> tuple[Array, GaussianNoise]:
         """Return the data in a box, and their noise."""
         index, sd = self.with_channel(box, channel), self._noise.sd
-        y = real_array(np.asanyarray(self._values[index]), "the data", missing=True)
-        if sd is not None and sd.ndim:
+        piece = self._values[index]
+        piece = piece.compute() if hasattr(piece, "compute") else piece  # else Dask drops a mask
+        y = real_array(piece, f"the data in {self.name_of(box, channel)}", missing=True)
+        if sd is not None and sd.size > 1:
             sd = sd[index] if sd.shape == self.whole_shape else on_grid(sd, self.shape, "sd")[box]
         return y, self._noise.replace(sd=sd, _metadata=Metadata())
+
+    def name_of(self, box: Box, channel: int) -> str:
+        """Return the index of a box as a user would type it."""
+        sides = self.with_channel(tuple(f"{s.start}:{s.stop}" for s in box), channel)
+        return f"[{', '.join(map(str, sides))}]"
 
     def mosaic(self, channel: int, taps: Shape) -> tuple[Array, GaussianNoise]:
         """Return patches that stand for the frame, stacked with gaps that the PSF cannot bridge.
@@ -80,27 +107,34 @@ class Frame:
         They are spread evenly over the ranks of contrast, from the flattest to the strongest.
         """
         sides = np.minimum(np.maximum(_PATCH_SIDES[len(taps)], taps), self.shape)
-        counts = self.shape // sides
-        places = np.linspace(0, counts.prod() - 1, min(counts.prod(), _MOST_CANDIDATES)).astype(int)
-        corners = np.transpose(np.unravel_index(places, counts)) * sides
-        boxes = [tuple(map(slice, c.tolist(), (c + sides).tolist())) for c in corners]
-        seen, spreads = np.transpose([_summary(self.read(box, channel)[0]) for box in boxes])
-        ranked = [k for k in np.argsort(spreads, kind="stable") if seen[k] >= seen.max() / 2]
+        patches = list(islice(self._varying_patches(channel, sides), _MOST_CANDIDATES))
+        # If nothing varies, the model of any one patch says whether that will do.
+        patches = patches or [_Patch(tuple(slice(0, side) for side in sides), 0, 0.0, 0.0)]
+        most = max(patch.seen for patch in patches)
+        ranked = sorted((p for p in patches if p.seen >= most / 2), key=lambda p: -p.spread)
         wanted = min(max(_MOSAIC_SIZE // math.prod(sides + taps), _FEWEST_PATCHES), len(ranked))
-        picks = np.rint(np.linspace(len(ranked) - 1, 0, wanted)).astype(int)
-        values, noises = zip(*(self.read(boxes[ranked[k]], channel) for k in picks), strict=True)
+        picks = [ranked[round(k)] for k in np.linspace(0, len(ranked) - 1, wanted)]
+        picks.sort(key=lambda patch: patch.level)  # since the prior spans the gaps
+        values, noises = zip(*(self.read(patch.box, channel) for patch in picks), strict=True)
 
-        def stacked(patches: Any, filling: float) -> Array:
-            gap = np.full((taps[0] + 3, *sides[1:]), filling)
-            return np.concatenate([piece for patch in patches for piece in (gap, patch)][1:])
+        def stacked(pieces: Sequence[Array]) -> Array:
+            gap = max(taps[0] + 3, sides[0] // 16)  # on a line, the levels lie far apart
+            whole = np.full((len(pieces), sides[0] + gap, *sides[1:]), np.nan)
+            for place, piece in zip(whole, pieces, strict=True):
+                place[tuple(map(slice, piece.shape))] = piece
+            return np.concatenate(whole)[:-gap]
 
         noise = noises[0]
-        if np.ndim(noise.sd):
-            noise = noise.replace(sd=stacked([own.sd for own in noises], np.nan))
-        return stacked(values, np.nan), noise
+        if np.size(noise.sd) > 1:
+            noise = noise.replace(sd=stacked([own.sd for own in noises]))
+        return stacked(values), noise
 
-
-def _summary(patch: Array) -> tuple[int, float]:
-    """Return the number of data and their spread; a patch filled with one value has none."""
-    seen = patch[~np.isnan(patch)]
-    return (len(seen), float(seen.std())) if len(seen) and np.ptp(seen) else (0, 0.0)
+    def _varying_patches(self, channel: int, sides: np.ndarray) -> Iterator[_Patch]:
+        """Yield them in a fixed shuffled order, since a stride could follow rows or a diagonal."""
+        counts = -(self.shape // -sides)
+        for place in np.random.default_rng(0).permutation(counts.prod()):
+            corner = np.unravel_index(place, counts) * sides
+            box = tuple(map(slice, corner.tolist(), (corner + sides).clip(0, self.shape).tolist()))
+            y, _ = self.read(box, channel)
+            if (seen := y[~np.isnan(y)]).size and np.ptp(seen):
+                yield _Patch(box, seen.size, seen.mean(), seen.std())

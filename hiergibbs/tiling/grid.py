@@ -83,8 +83,8 @@ def halo_for(blur: Convolution, shape: Shape, ratio: float) -> Shape:
 
     `ratio` is the variance of the noise over that of a step in x.
     """
-    side = round(_LARGEST_TILE ** (1 / len(shape)) / 2)
-    grid = tuple(min(2 * n, max(side, 2 * k)) for n, k in zip(shape, blur.psf.shape, strict=True))
+    side = round(_LARGEST_TILE ** (1 / len(shape)) / 4)
+    grid = tuple(2 * max(min(n, side), k) for n, k in zip(shape, blur.psf.shape, strict=True))
     transfer = Convolution(blur.psf, grid, "periodic", blur.center).transfer()
     roughness = GridDifferences(grid, 1, "periodic").eigenvalues(halved=True)
     precision = np.abs(transfer) ** 2 + ratio * roughness

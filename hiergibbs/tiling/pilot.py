@@ -6,10 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from hiergibbs.deblurring import Deblurring, aligned
+from hiergibbs.fit.ties import Flag
 from hiergibbs.model import Model
 from hiergibbs.model.sources.component import PointSources
 from hiergibbs.noise import GaussianNoise
 from hiergibbs.operators.grids import Shape
+from hiergibbs.operators.metadata import Metadata
 from hiergibbs.operators.parametric import at
 from hiergibbs.operators.positions import steps_of
 from hiergibbs.sampling.run import Run
@@ -25,43 +27,54 @@ class Settings:
     """What the tiles of one channel share; small enough to send with each."""
 
     job: Deblurring
-    precisions: dict[str, Any]
+    noise_precision: float
+    holds_noise: bool  # growth, outliers and correlation refer to a tile's data, so are inferred
+    camera: dict[str, float]  # those settings of a `PoissonNoise` that were unknown
     link_scale: float | None
 
     @classmethod
     def learnt(cls, job: Deblurring, model: Model, run: Run) -> Self:
-        """Hold the hyperparameters at the medians of the mosaic's run.
-
-        A noise with unknowns of its own is inferred anew, since those refer to the tile's data.
-        """
-        medians = {str(k): float(v.median()) for k, v in run.groups["posterior"].items()}
-        values = {name: medians[name] for name in model.parameters}
-        terms = ["prior", *["noise"] * (not model.noise_parameters)]
-        precisions = {
-            name: medians.get(name, term.precision)
-            for term in model.system.terms
-            if term.name in terms and (name := f"{term.name}_precision")
-        }
-        prior = at(model.prior, values).replace(
-            parameters={}, precision=precisions["prior_precision"]
-        )
+        """Hold the hyperparameters at the medians of the mosaic's run."""
+        values: dict[str, Any] = {f"{t.name}_precision": t.precision for t in model.system.terms}
+        values |= {str(k): float(v.median()) for k, v in run.groups["posterior"].items()}
+        own = {name: values[name] for name in model.parameters}
+        prior = at(model.prior, own).replace(parameters={}, precision=values["prior_precision"])
         job = replace(
-            job, psfs=[at(model.A, values).psf], prior=prior, spacing=None, like=model.choice
+            job, psfs=[at(model.A, own).psf], prior=prior, spacing=None, like=model.choice
         )
         if job.components is None and "sources" in run.attrs:
             job = replace(job, components={job.sources: PointSources()})
-        return cls(job, precisions, model.system.link.scale if model.system.link else None)
+        unknown = {name.removeprefix("noise_"): values[name] for name in model.noise_parameters}
+        camera = unknown if model.noise.is_counts else {}
+        link_scale = model.system.link.scale if model.system.link else None
+        return cls(job, values["noise_precision"], bool(camera or not unknown), camera, link_scale)
 
-    def model(self, y: Array, noise: GaussianNoise) -> Model:
-        """Return the model of a tile."""
-        fixed = dict(self.precisions)
-        if noise.is_counts or (self.job.like and self.job.like.counts):
-            fixed.pop("noise_precision", None)
-        noise = noise.replace(precision=fixed.get("noise_precision", noise.precision))
-        model = on_shape(self.job, y.shape).model(y, noise)
-        if self.link_scale and model.system.link:  # each puts its field in units of its own
-            fixed["prior_precision"] *= self.link_scale / model.system.link.scale
-        return model.with_precisions(**fixed)
+    def model(self, job: Deblurring, y: Array, noise: GaussianNoise) -> Model:
+        """Return the model of a tile, under this job or a fallback from it."""
+        job = on_shape(job, y.shape)
+        if not self.holds_noise and np.nanmin(y) < np.nanmax(y):
+            model = job.model(y, noise)
+        else:
+            if not self.holds_noise:  # a constant tile tells nothing of its noise
+                noise = noise.replace(growth=False, outliers=False, correlation=False)
+                job = replace(job, like=job.like and replace(job.like, changes={}))
+            model = job.model(y, noise.replace(precision=self.noise_precision, **self.camera))
+        if not (self.link_scale and model.system.link):
+            return model
+        ratio = self.link_scale / model.system.link.scale  # each has units of its own for its field
+        return model.with_precisions(prior_precision=job.prior.precision * ratio)
+
+    def flags(self, y: Array, noise: GaussianNoise) -> np.ndarray:
+        """Return what is known of a tile's data before they are examined."""
+        flag = np.isnan(y).astype(np.int8)
+        if noise.saturation is not None:
+            flag[y >= noise.saturation] = Flag.SATURATED
+        return self.job.like.flags_of(y, flag) if self.job.like else flag
+
+    def level_of(self, y: Array, noise: GaussianNoise) -> Array:
+        """Return the even x that gives each datum."""
+        noise = (self.job.like and self.job.like.counts) or noise
+        return (y - self.camera.get("offset", getattr(noise, "offset", 0))) / self.job.psfs[0].sum()
 
 
 def of_channel(job: Deblurring, frame: Frame, channel: int) -> Deblurring:
@@ -69,7 +82,8 @@ def of_channel(job: Deblurring, frame: Frame, channel: int) -> Deblurring:
     psf, spacing = aligned(job.psfs[channel % len(job.psfs)], frame.y_metadata), job.spacing
     if spacing is None and getattr(job.prior, "reads_labels", True) and len(frame.shape) > 1:
         spacing = steps_of(frame.x_metadata.axes, frame.shape)
-    return replace(job, psfs=[psf], spacing=spacing, coords=None)
+    prior = job.prior and job.prior.for_unknowns(Metadata(frame.y_metadata.unit))
+    return replace(job, psfs=[psf], prior=prior, spacing=spacing, coords=None)
 
 
 def on_shape(job: Deblurring, shape: Shape) -> Deblurring:

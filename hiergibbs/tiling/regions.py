@@ -18,7 +18,7 @@ class TiledRegions:
     """
 
     def __init__(self, regions: Regions, tiling: Tiling) -> None:
-        self.names, self._shape = regions.names, tiling.shape
+        self.names, self._tiling = regions.names, tiling
         self._weights, rows = regions.weights.tocsc(), regions.weights
         fits, places = np.ones(len(self.names), bool), []
         indices = np.unravel_index(rows.indices, tiling.shape)
@@ -30,7 +30,7 @@ class TiledRegions:
 
     def of_tile(self, number: int, tile: Tile) -> Regions | None:
         """Return the pieces in a tile's window, named by their regions' positions."""
-        points = np.ravel_multi_index(tuple(np.mgrid[tile.window]), self._shape)
+        points = np.ravel_multi_index(tuple(np.mgrid[tile.window]), self._tiling.shape)
         in_core = np.zeros(points.shape, bool)
         in_core[tile.kept] = True
         own = self._weights[:, points.ravel()].tocoo()
@@ -38,17 +38,20 @@ class TiledRegions:
         kept = np.where(owners < 0, in_core.flat[own.col], owners == number)
         names, rows = np.unique(own.row[kept], return_inverse=True)
         entries = own.data[kept], (rows, own.col[kept])
-        return (
-            Regions(names, sparse.csr_array(entries, (len(names), points.size)))
-            if len(names)
-            else None
-        )
+        weights = sparse.csr_array(entries, (len(names), points.size))
+        return Regions(names, weights) if len(names) else None
 
-    def totals(self, records: list[Saved], shape: tuple[int, int]) -> dict[str, xr.Dataset]:
-        """Return additions to `posterior`, with this many chains and draws, and to `estimate`."""
+    def totals(self, records: dict[int, Saved], shape: tuple[int, int]) -> dict[str, xr.Dataset]:
+        """Return additions to `posterior`, with this many chains and draws, and to `estimate`.
+
+        A region is NaN if a tile that it lies in has no record.
+        """
         count, size = len(self.names), shape[0] * shape[1]
         draws, mean, squares = np.zeros((size, count)), np.zeros(count), np.zeros((3, count))
-        for record in (record for record in records if REGION in record):
+        for number, tile in enumerate(self._tiling):
+            record = records.get(number) or region_record(self.of_tile(number, tile), {})
+            if REGION not in record:
+                continue
             rows, own, (centre, sd, *ends) = record[REGION], record[REGION_SUM], record["sums"]
             draws[:, rows] += own[np.arange(size) * len(own) // size]
             mean[rows] += centre

@@ -3,11 +3,10 @@
 import math
 import time
 import zlib
-from collections import deque
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from itertools import product
 from threading import Event
 from typing import Any
 
@@ -20,20 +19,22 @@ from hiergibbs.operators.grids import Shape
 from hiergibbs.parallel import submit, thread_count
 from hiergibbs.results.folder import stored_run
 from hiergibbs.sampling.options import RunOptions
-from hiergibbs.sampling.progress import Report, progress_bar
+from hiergibbs.sampling.progress import Progress, Report, progress_bar
 from hiergibbs.sampling.regions import Regions
 from hiergibbs.sampling.run import CUT_SHORT, Run, chosen_seed
 from hiergibbs.steps.stacked import DATA_SET_FAILURES
-from hiergibbs.tiling.canvas import Canvas
+from hiergibbs.tiling.canvas import MOST_IN_MEMORY, Canvas, Place
 from hiergibbs.tiling.frame import Frame
 from hiergibbs.tiling.grid import Tiling
 from hiergibbs.tiling.pilot import Settings, halo_of, of_channel, on_shape
 from hiergibbs.tiling.regions import TiledRegions
 from hiergibbs.tiling.summary import Records, findings, small_groups, verdicts
 from hiergibbs.tiling.tile import run_model, sample_tile
+from hiergibbs.validation import within_limit
 
 _PILOT_DRAWS = 25
 _TILE_CHAINS = 2  # by default; every further one costs a warm-up, and the tiles fill the cores
+_TILE_BUDGET = 2**28  # bytes of draws, from which a tile's intervals are taken
 _QUEUED_VALUES = 2**25  # of the data that wait on an executor
 
 
@@ -48,9 +49,9 @@ def sample_in_tiles(job: Deblurring, frame: Frame, core: Shape | None, options: 
 
             stack.enter_context(opened_store(options.folder, run.stored_settings(core, regions)))
         else:
-            Canvas.check_room(frame)
-        with progress_bar(options.progress, "Pilot runs, before the tiles") as report:
-            tiling = run.run_pilots(core, report)
+            size = math.prod(frame.whole_shape)
+            within_limit(size, MOST_IN_MEMORY, "the size of a result in memory", "give a store=")
+        tiling = run.run_pilots(core)
         pieces = TiledRegions(regions, tiling) if regions else None
         with progress_bar(options.progress, "Tiles") as report:
             finished = run.run_tiles(tiling, pieces, report)
@@ -71,18 +72,15 @@ class _TiledRun:
 
     def stored_settings(self, core: Shape | None, regions: Regions | None) -> dict[str, Any]:
         """Return what a resumed run must share; the mosaics' own stores vouch for the model."""
-        weights = regions and (
-            regions.weights.indptr,
-            regions.weights.indices,
-            regions.weights.data,
-        )
+        rows = None if regions is None else regions.weights
+        digest = None if rows is None else _digest(rows.indptr, rows.indices, rows.data)
         return {
             "tiles": list(core or ()),
             "seed": self.seed,
             "shape": list(self.frame.whole_shape),
             "channel_axis": self.frame.axis,
             "draws": self.options.draws and int(self.options.draws),
-            "regions": weights and zlib.crc32(np.concatenate(weights).data),
+            "regions": digest,
         }
 
     @property
@@ -94,12 +92,15 @@ class _TiledRun:
         plain: dict[str, Any] = {"regions": None, "store": None, "time_limit": None}
         return replace(self.options, seed=seed, **plain | changes)
 
-    def run_pilots(self, core: Shape | None, report: Report) -> Tiling:
+    def run_pilots(self, core: Shape | None) -> Tiling:
         """Infer each channel's hyperparameters, and return the tiles that those call for."""
         halos, failures = [], []
         for channel in range(self.frame.channels):
+            which = f" {channel + 1} of {self.frame.channels}" * (self.frame.channels > 1)
+            name = f"Pilot run{which}, before the tiles"
             try:
-                halos.append(self._run_pilot(channel, report))
+                with progress_bar(self.options.progress, name) as report:
+                    halos.append(self._run_pilot(channel, report))
             except DATA_SET_FAILURES as error:
                 failures.append(error)
                 self.notes.append(
@@ -128,7 +129,7 @@ class _TiledRun:
             if run.attrs["outcome"] == "interrupted":
                 raise KeyboardInterrupt
             if run.attrs["outcome"] in CUT_SHORT:
-                raise TimeoutError(self._too_early())
+                raise TimeoutError
             lengths = {"chain": range(options.chains), "draw": range(draws)}
             run.groups.setdefault("posterior", xr.Dataset(coords=lengths))  # if all are fixed
             self.pilots[channel], self.settings[channel] = run, Settings.learnt(job, model, run)
@@ -137,19 +138,20 @@ class _TiledRun:
         try:
             return job.attempted(attempt)
         except TimeoutError:
-            raise TimeoutError(self._too_early()) from None
+            raise self._too_early() from None
 
-    def _too_early(self) -> str:
-        remedy = "the same call goes on from the store" if self.options.store else "allow more time"
-        return f"time_limit={self.options.time_limit} passed before the first tile; {remedy}"
+    def _too_early(self) -> TimeoutError:
+        limit = self.options.time_limit
+        return TimeoutError(f"time_limit={limit} passed before the first tile; allow more time")
 
     def run_tiles(self, tiling: Tiling, regions: TiledRegions | None, report: Report) -> Run:
         """Sample the tiles that are not yet done, and put the result together."""
-        canvas, prepared = Canvas(self.frame, tiling), time.monotonic()
+        steps = next(iter(self.settings.values())).job.prior.steps
+        canvas, prepared = Canvas(self.frame, tiling, steps), time.monotonic()
         if self.options.folder:
             from hiergibbs.tiling.store import StoredCanvas
 
-            canvas = StoredCanvas(self.frame, tiling, self.options.folder)
+            canvas = StoredCanvas(self.frame, tiling, steps, self.options.folder)
         total, ending = len(tiling) * len(self.pilots), None
         try:
             self._sample(canvas, regions, report)
@@ -157,74 +159,82 @@ class _TiledRun:
             ending = "out of time" if isinstance(stop, TimeoutError) else "interrupted"
             if not self.records:
                 raise
-        found, complaints = verdicts(tiling, self.frame, self.records)
+        outcome, fit, interval, notes, complaints = verdicts(tiling, self.frame, self.records)
         if ending:
-            found["outcome"], regions = ending, None
             done = f"{len(self.records)} of {total} tiles"
             complaints.insert(0, f"{CUT_SHORT[ending]} after {done}; the others are NaN.")
         groups = small_groups(self.frame, self.pilots, self.records, regions)
         first = next(iter(self.pilots.values()))
-        notes = [*self.notes, *found.pop("notes"), *first.notes]
+        notes = [*self.notes, *notes, *first.notes]
         attrs = {k: v for k, v in first.attrs.items() if k not in ("model", "sources")} | {
             "seed": self.seed if self.seed < 2**63 else str(self.seed),
             "tiles": f"{len(tiling)} of shape {tiling.core}, with a halo of {tiling.halo}",
+            "outcome": ending or outcome,
+            "fit": fit,
             "setup_time": prepared - self.started,
             "sampling_time": time.monotonic() - prepared,
             "notes": "\n".join([*notes, *complaints]),
         }
-        groups["estimate"].attrs["interval"] = found.pop("interval")
-        attrs |= found | findings(self.pilots, self.records, groups["estimate"])
+        groups["estimate"].attrs["interval"] = interval
+        attrs |= findings(self.pilots, self.records, groups["estimate"])
         for name in ("posterior", "estimate"):
             groups[name].attrs.update(attrs)
         return Run(canvas.finish(groups, attrs), attrs, notes, complaints)
 
     def _sample(self, canvas: Canvas, regions: TiledRegions | None, report: Report) -> None:
-        """Keep a queue of tiles under way, and take in their results in order."""
-        options, total = self.options, len(canvas.tiling) * len(self.pilots)
-        cores, queue = thread_count(options.cores), deque[tuple[Any, ...]]()
+        """Keep some tiles under way, and take in each result as it comes."""
+        options, tiling = self.options, canvas.tiling
+        total, cores = len(tiling) * len(self.pilots), thread_count(options.cores)
+        under_way: dict[Any, tuple[Place, int]] = {}  # by future
         stop = None if options.executor else Event()
-        length = 2 * cores if stop else max(_QUEUED_VALUES // math.prod(canvas.tiling.core), 2)
-        chains = options.chains if options.draws else min(options.chains, _TILE_CHAINS)
+        most = 2 * cores if stop else max(_QUEUED_VALUES // math.prod(tiling.core), 2)
+        shared = {
+            "chains": options.chains if options.draws else min(options.chains, _TILE_CHAINS),
+            "cores": max(cores // total, 1) if stop else 1,
+            "executor": None,
+            "keep_x": True,
+            "memory_budget": min(options.memory_budget, _TILE_BUDGET),
+        }
+        if isinstance(report, Progress):
+            report.deadline = time.monotonic() + self._seconds_left
 
         def take_in(until: int) -> None:
-            while len(queue) > until:
-                future, channel, number, tile, y = queue[0]
+            while True:
+                for future in [future for future in under_way if future.done()]:
+                    place, digest = under_way.pop(future)
+                    fields, record = future.result()
+                    canvas.put(place, digest, fields, record)
+                    self.records[place.channel, place.number] = record
                 report(len(self.records), total)
-                if self._seconds_left < 0 and not future.done():
-                    raise TimeoutError(self._too_early())
-                with suppress(TimeoutError):  # the wait lets Ctrl-C through on every platform
-                    fields, record = future.result(timeout=0.2)
-                    canvas.put(channel, number, tile, y, fields, record)
-                    self.records[channel, number] = record
-                    queue.popleft()
+                if self._seconds_left < 0 and len(self.records) < total:
+                    raise self._too_early()
+                if len(under_way) <= until:
+                    return
+                with suppress(TimeoutError):  # a short wait lets Ctrl-C through on every platform
+                    next(iter(under_way)).exception(timeout=0.2)
 
         with ThreadPoolExecutor(cores) as threads:
             try:
-                for channel, number, tile in self._places(canvas.tiling):
-                    y, _ = data = self.frame.read(tile.window, channel)
-                    if (record := canvas.saved(channel, number, tile, y)) is not None:
+                for channel, (number, tile) in product(self.pilots, enumerate(tiling)):
+                    y, noise = data = self.frame.read(tile.window, channel)
+                    place, digest = Place(channel, number, tile), _digest(y, noise.sd)
+                    if (record := canvas.saved(place, digest)) is not None:
                         self.records[channel, number] = record
                         continue
-                    own = self._options(
-                        (channel, number),
-                        chains=chains,
-                        cores=max(cores // total, 1) if stop else 1,
-                        executor=None,
-                        keep_x=True,
-                        memory_budget=min(options.memory_budget, 2**28),
-                        regions=regions and regions.of_tile(number, tile),
-                    )
+                    pieces = regions and regions.of_tile(number, tile)
+                    own = self._options((channel, number), regions=pieces, **shared)
                     task = self.settings[channel], tile, data, own, total, stop
                     future = submit(options.executor or threads, sample_tile, *task)
-                    queue.append((future, channel, number, tile, y))
-                    take_in(until=length)
+                    under_way[future] = place, digest
+                    take_in(until=most)
                 take_in(until=0)
-                report(total, total)
             finally:
-                for future, *_ in queue:
+                for future in under_way:
                     future.cancel()
                 if stop:
                     stop.set()
 
-    def _places(self, tiling: Tiling) -> Iterator[tuple[int, int, Any]]:
-        return ((c, number, tile) for c in self.pilots for number, tile in enumerate(tiling))
+
+def _digest(*arrays: np.ndarray | None) -> int:
+    """Return the CRC-32 of those that are given."""
+    return zlib.crc32(np.concatenate([own.ravel() for own in arrays if own is not None]).data)

@@ -1,5 +1,6 @@
 """The store of a tiled run."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,13 +10,13 @@ import numpy as np
 import xarray as xr
 import zarr
 
+from hiergibbs.operators.grids import Steps
 from hiergibbs.results import checkpoint, folder
 from hiergibbs.results.arrays import DamagedError, checksum, editing_metadata, reading
 from hiergibbs.results.checkpoint import Saved
-from hiergibbs.tiling.canvas import Canvas
+from hiergibbs.tiling.canvas import MOST_IN_MEMORY, Canvas, Place
 from hiergibbs.tiling.frame import Frame
-from hiergibbs.tiling.grid import Tile, Tiling
-from hiergibbs.validation import Array
+from hiergibbs.tiling.grid import Tiling
 
 
 @contextmanager
@@ -34,36 +35,33 @@ def opened_store(path: Path, run: Mapping[str, Any]) -> Iterator[None]:
 class StoredCanvas(Canvas):
     """A chunk for each core. A tile's record is written after its chunks, and vouches for them."""
 
-    def __init__(self, frame: Frame, tiling: Tiling, path: Path) -> None:
-        super().__init__(frame, tiling)
+    def __init__(self, frame: Frame, tiling: Tiling, steps: Steps, path: Path) -> None:
+        super().__init__(frame, tiling, steps)
         self._path = path
         self._root: Any = zarr.open_group(path, mode="r+", use_consolidated=False)
 
-    def saved(self, channel: int, number: int, tile: Tile, y: Array) -> Saved | None:
+    def saved(self, place: Place, digest: int) -> Saved | None:
         try:
             with reading("a tile"):
-                record = checkpoint.read(self._record(channel, number))
+                record = checkpoint.read(self._record(place))
                 sums = checkpoint.under("checksum", record)
                 arrays = {path: self._root[path] for path in sums}
-                index = self._index(tile.core, channel)
+                index = self._index(place)
                 is_whole = all(checksum(arrays[path][index]) == sums[path] for path in sums)
         except DamagedError:
             return None
-        if record and record["data"] != checksum(y):
+        if record and record["data"] != digest:
             raise ValueError(
-                f"{self._path} holds a run of other data: its y is not the same; name another store"
+                f"{self._path} holds a run of other data: its y is not the same, or its error "
+                "bars are not; name another store"
             )
         self.arrays |= arrays
         return record if record and is_whole else None
 
-    def put(
-        self, channel: int, number: int, tile: Tile, y: Array, fields: Saved, record: Saved
-    ) -> None:
-        super().put(channel, number, tile, y, fields, record)
+    def put(self, place: Place, digest: int, fields: Saved, record: Saved) -> None:
+        super().put(place, digest, fields, record)
         sums = {f"checksum/{path}": np.array(checksum(values)) for path, values in fields.items()}
-        checkpoint.write(
-            self._record(channel, number), record | sums | {"data": np.array(checksum(y))}
-        )
+        checkpoint.write(self._record(place), record | sums | {"data": np.array(digest)})
 
     def finish(
         self, groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]
@@ -76,7 +74,9 @@ class StoredCanvas(Canvas):
                 contents.to_zarr(self._path, group=name, mode="a", consolidated=False)
             self._root.update_attributes(dict(attrs))
         opened = {k: xr.open_zarr(self._path, group=k, chunks=None) for k in groups}
-        return opened if self.frame.is_lazy else {k: own.load() for k, own in opened.items()}
+        if self.frame.is_lazy or math.prod(self.frame.whole_shape) > MOST_IN_MEMORY:
+            return opened
+        return {name: group.load() for name, group in opened.items()}
 
     def _new_array(self, path: str, blank: np.generic) -> Any:
         group, name = path.split("/")
@@ -87,7 +87,8 @@ class StoredCanvas(Canvas):
             chunks=self.frame.with_channel(self.tiling.core, 1),
             dimension_names=self._dims(path),
             fill_value=blank,
+            attributes=self._attrs.get(path),
         )
 
-    def _record(self, channel: int, number: int) -> Path:
-        return self._path / "checkpoints" / f"tile-{channel}-{number}.npz"
+    def _record(self, place: Place) -> Path:
+        return self._path / "checkpoints" / f"tile-{place.channel}-{place.number}.npz"

@@ -1,14 +1,12 @@
 """The groups and attributes of a tiled result, but for its fields."""
 
 import json
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from hiergibbs.fit.choice import FLAGGED
-from hiergibbs.fit.ties import Flag
-from hiergibbs.model.sources.component import AXES
 from hiergibbs.results.checkpoint import Saved, under
 from hiergibbs.results.fit import OK, WHITE, is_misfit
 from hiergibbs.results.sources import sources_found
@@ -16,7 +14,8 @@ from hiergibbs.sampling.run import Run
 from hiergibbs.tiling.frame import Frame
 from hiergibbs.tiling.grid import Tiling
 from hiergibbs.tiling.regions import TiledRegions
-from hiergibbs.tiling.tile import EMPTY, source_summaries
+from hiergibbs.tiling.sources import source_summaries
+from hiergibbs.tiling.tile import UNSAMPLED
 
 Records = dict[tuple[int, int], Saved]  # by channel and tile
 
@@ -27,25 +26,27 @@ def small_groups(
     frame: Frame, pilots: dict[int, Run], records: Records, regions: TiledRegions | None
 ) -> dict[str, xr.Dataset]:
     """Return the hyperparameters of each channel's mosaic, with its regions and point sources."""
-    channels = []
+    channels, sources = [], []
     for channel, pilot in pilots.items():
         groups = {name: _scalars(group) for name, group in pilot.groups.items()}
-        own = [record for (at, _), record in sorted(records.items()) if at == channel]
+        own = {number: records[at, number] for at, number in sorted(records) if at == channel}
         if regions:
             sizes = groups["posterior"].sizes
             for name, more in regions.totals(own, (sizes["chain"], sizes["draw"])).items():
                 groups[name] = groups[name].merge(more)
-        found = [under("sources", record) for record in own]
-        for name in set().union(*found):
-            tables = [tables[name] for tables in found if name in tables]
-            more = source_summaries(name, tables, ["flux", *AXES[len(frame.shape)]])
-            groups["estimate"] = groups["estimate"].merge(more)
         channels.append(groups)
+        sources.append([under("sources", record) for record in own.values()])
+    for name in sorted({name for tiles in sources for found in tiles for name in found}):
+        tables = [[found[name] for found in tiles if name in found] for tiles in sources]
+        summaries = source_summaries(name, tables, len(frame.shape))
+        for groups, more in zip(channels, summaries, strict=True):
+            groups["estimate"] = groups["estimate"].merge(more)
     if frame.axis is None:
         return channels[0]
     dim, places, joined = frame.channel_dim, np.arange(frame.channels), {}
-    for name in channels[0]:
-        parts = [g[name].expand_dims({dim: [k]}) for k, g in zip(pilots, channels, strict=True)]
+    for name in dict.fromkeys(name for groups in channels for name in groups):
+        pairs = zip(pilots, channels, strict=True)
+        parts = [groups[name].expand_dims({dim: [k]}) for k, groups in pairs if name in groups]
         group = xr.concat(parts, dim, join="outer").reindex({dim: places})
         group = group.transpose("chain", "draw", ..., missing_dims="ignore")
         joined[name] = group.assign_coords(frame.coords_on({dim}))
@@ -55,11 +56,8 @@ def small_groups(
 
 def _scalars(group: xr.Dataset) -> xr.Dataset:
     group = group.drop_dims(set(group.dims) - {"chain", "draw"})
-    return xr.Dataset(
-        group.data_vars,
-        group.coords,
-        {k: group.attrs[k] for k in group.attrs.keys() & {"flag_meanings"}},
-    )
+    group.attrs = {name: group.attrs[name] for name in group.attrs.keys() & {"flag_meanings"}}
+    return group
 
 
 def findings(pilots: dict[int, Run], records: Records, estimate: xr.Dataset) -> dict[str, str]:
@@ -68,10 +66,12 @@ def findings(pilots: dict[int, Run], records: Records, estimate: xr.Dataset) -> 
     if texts := [run.attrs["noise"] for run in pilots.values() if "noise" in run.attrs]:
         # Those that begin with a number count flags, and only in the mosaic.
         kinds = [part for text in texts for part in text.split("; ") if not part[0].isdigit()]
-        flags = sum(
-            (own["flags"] for own in records.values() if "flags" in own), np.zeros(len(Flag), int)
-        )
-        counts = [f"{flags[flag]} {name}" for flag, name in FLAGGED.items() if flags[flag]]
+        flags = sum(record["flags"] for record in records.values())
+        counts = [
+            f"{count} {name if count > 1 else name.removesuffix('s')}"
+            for flag, name in FLAGGED.items()
+            if (count := np.take(flags, flag))
+        ]
         found["noise"] = "; ".join([*dict.fromkeys(kinds), *counts]) or WHITE
     sizes = {str(dim): n for dim, n in estimate.sizes.items()}
     sources = {
@@ -80,28 +80,41 @@ def findings(pilots: dict[int, Run], records: Records, estimate: xr.Dataset) -> 
     return found | sources_found(sources)
 
 
-def verdicts(tiling: Tiling, frame: Frame, records: Records) -> tuple[dict[str, Any], list[str]]:
-    """Return the outcome, the fit and the kind of interval of all tiles, and any complaints."""
-    tiles, attrs = list(tiling), {}
-    for (channel, number), record in sorted(records.items()):
-        box = frame.with_channel(tuple(f"{s.start}:{s.stop}" for s in tiles[number].core), channel)
-        attrs[f"[{', '.join(map(str, box))}]"] = json.loads(str(record["attrs"]))
+class Verdicts(NamedTuple):
+    """What is said of all tiles together."""
 
-    def first_of(chosen: dict[str, str], what: str) -> list[str]:
-        count = f"{len(chosen)} of {len(tiling) * frame.channels} tiles {what}"
-        return [f"{count}, the first at {place}. {text}".strip() for place, text in chosen.items()][
-            :1
-        ]
+    outcome: str
+    fit: str
+    interval: str
+    notes: list[str]
+    complaints: list[str]
 
-    empty = {place: "" for place, own in attrs.items() if own["outcome"] == EMPTY}
-    attrs = {place: own for place, own in attrs.items() if place not in empty}
-    misfits = {place: own["fit"] for place, own in attrs.items() if is_misfit(own["fit"])}
-    slow = {place: own["complaints"][0] for place, own in attrs.items() if own["complaints"]}
-    return {
-        "outcome": min(
-            (own["outcome"] for own in attrs.values()), key=_OUTCOMES.index, default=EMPTY
-        ),
-        "fit": [*first_of(misfits, "are amiss"), OK][0],
-        "interval": " or ".join(sorted({own["interval"] for own in attrs.values()})),
-        "notes": first_of(empty, "have no data, and their estimates are NaN"),
-    }, first_of(slow, "have not converged")
+
+def verdicts(tiling: Tiling, frame: Frame, records: Records) -> Verdicts:
+    """Count the tiles with each kind of trouble, and quote the first."""
+    tiles = list(tiling)
+    attrs = {
+        frame.name_of(tiles[number].core, channel): json.loads(str(record["attrs"]))
+        for (channel, number), record in sorted(records.items())
+    }
+
+    def counted(texts: dict[str, str], what: str) -> list[str]:
+        if not texts:
+            return []
+        place, text = next(iter(texts.items()))
+        total = len(tiling) * frame.channels
+        return [f"{len(texts)} of {total} tiles {what}, the first at {place}. {text}".strip()]
+
+    notes = []
+    for outcome, what in UNSAMPLED.items():
+        notes += counted({at: "" for at, own in attrs.items() if own["outcome"] == outcome}, what)
+    attrs = {at: own for at, own in attrs.items() if own["outcome"] not in UNSAMPLED}
+    misfits = {at: own["fit"] for at, own in attrs.items() if is_misfit(own["fit"])}
+    slow = {at: own["complaints"][0] for at, own in attrs.items() if own["complaints"]}
+    return Verdicts(
+        min((own["outcome"] for own in attrs.values()), key=_OUTCOMES.index, default="finished"),
+        counted(misfits, "are amiss")[0] if misfits else OK,
+        " or ".join(sorted({own["interval"] for own in attrs.values()})),
+        notes,
+        counted(slow, "have not converged"),
+    )

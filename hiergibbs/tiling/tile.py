@@ -2,12 +2,14 @@
 
 import json
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from threading import Event
+from typing import Any
 
 import numpy as np
-import xarray as xr
 
-from hiergibbs.errors import DegenerateDataError
+from hiergibbs.deblurring import Deblurring
+from hiergibbs.errors import DegenerateDataError, ImproperPosteriorError
 from hiergibbs.fit.ties import Flag
 from hiergibbs.model import Model
 from hiergibbs.noise import GaussianNoise
@@ -24,7 +26,11 @@ from hiergibbs.tiling.pilot import Settings
 from hiergibbs.tiling.regions import region_record
 from hiergibbs.validation import Array
 
-EMPTY = "empty"  # the outcome of a tile that has no data
+# The outcomes of tiles that cannot be sampled, and what is said of those.
+UNSAMPLED = {
+    "empty": "have no data, and their estimates are NaN",
+    "saturated": "are wholly saturated, so x_mean is a lower bound there and x_sd is NaN",
+}
 
 
 def run_model(model: Model, options: RunOptions, report: Report, tiles: int = 1) -> Run:
@@ -51,12 +57,24 @@ def sample_tile(
         if stop and stop.is_set():
             raise CancelledError
 
-    try:
-        model = settings.model(*data)
-    except DegenerateDataError:
-        record = region_record(options.regions, {}) | {"attrs": _text({"outcome": EMPTY})}
-        return {"observed_data/y": data[0][tile.kept]}, record
-    run = run_model(model, options, report, tiles)
+    def attempt(job: Deblurring) -> tuple[Saved, Saved]:
+        model = settings.model(job, *data)
+        return _kept(model, run_model(model, options, report, tiles), tile, options)
+
+    flag = settings.flags(*data)
+    if not flag.all():
+        with suppress(DegenerateDataError, ImproperPosteriorError):  # too few data are left
+            return settings.job.attempted(attempt)
+    y, flag = data[0][tile.kept], flag[tile.kept]
+    is_saturated = flag == Flag.SATURATED
+    least = np.where(is_saturated, settings.level_of(y, data[1]), np.nan)
+    fields = {f"estimate/x_{part}": np.full(y.shape, np.nan) for part in PARTS}
+    fields |= {"estimate/x_mean": least, "fit/flag": flag, "observed_data/y": y}
+    attrs = {"outcome": "saturated" if is_saturated.any() else "empty"}
+    return fields, region_record(options.regions, {}) | _record(attrs, flag)
+
+
+def _kept(model: Model, run: Run, tile: Tile, options: RunOptions) -> tuple[Saved, Saved]:
     grids = model.dims, model.observed["y"][0]
     fields = {
         f"{group}/{name}": values.values[tile.kept]
@@ -67,12 +85,12 @@ def sample_tile(
     attrs = {name: run.attrs[name] for name in ("outcome", "fit")}
     attrs |= {"complaints": run.complaints, "interval": run.groups["estimate"].attrs["interval"]}
     record = region_record(options.regions, run.groups) | _sources(model, run, tile)
-    flags = np.bincount(fields["fit/flag"].ravel(), minlength=len(Flag))
-    return fields, record | {"attrs": _text(attrs), "flags": flags}
+    return fields, record | _record(attrs, fields["fit/flag"])
 
 
-def _text(attrs: dict[str, object]) -> np.ndarray:
-    return np.array(json.dumps(attrs))
+def _record(attrs: dict[str, Any], flag: np.ndarray) -> Saved:
+    flags = np.bincount(flag.ravel(), minlength=len(Flag))
+    return {"attrs": np.array(json.dumps(attrs)), "flags": flags}
 
 
 def _sources(model: Model, run: Run, tile: Tile) -> Saved:
@@ -82,17 +100,9 @@ def _sources(model: Model, run: Run, tile: Tile) -> Saved:
         table = np.stack([estimate[f"{name}_{part}"] for part in PARTS], axis=1)
         table[:, np.not_equal(PARTS, "sd"), 1:] += [side.start for side in tile.window]
         is_kept = np.ones(len(table), bool)
-        for place, core, window in zip(np.rint(table[:, 0, 1:]).T, *tile[::-1], strict=True):
+        for place, window, core in zip(np.rint(table[:, 0, 1:]).T, *tile, strict=True):
             # Sources just past the edge of the frame belong to the nearest tile.
             is_kept &= (place >= core.start) | (core.start == window.start)
             is_kept &= (place < core.stop) | (core.stop == window.stop)
         found[f"sources/{name}"] = table[is_kept]
     return found
-
-
-def source_summaries(name: str, tables: list[Array], quantities: list[str]) -> xr.Dataset:
-    """Join the sources of all tiles, brightest first."""
-    table = np.concatenate(tables)
-    table, dims = table[np.argsort(-table[:, 0, 0])], (f"{name}_source", f"{name}_quantity")
-    coords = {dims[0]: np.arange(len(table)), dims[1]: np.array(quantities, object)}
-    return xr.Dataset({f"{name}_{p}": (dims, table[:, k]) for k, p in enumerate(PARTS)}, coords)

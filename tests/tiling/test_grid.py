@@ -33,6 +33,11 @@ def test_a_tile_stays_small_however_large_the_frame(shape, halo):
     assert np.prod(np.add(tiling.core, 2 * halo + 15)) <= 2**22
 
 
+def test_an_axis_may_be_shorter_than_the_psf():
+    blur = hg.Convolution(np.ones((9, 3)) / 27, (2, 64))
+    assert 4 < halo_for(blur, (2, 64), 1.0)[1] < 32
+
+
 @pytest.mark.parametrize("psf", [np.hanning(9) / 4, np.ones(7) / 7])
 @pytest.mark.parametrize("ratio", [0.01, 1])
 def test_data_past_the_halo_hardly_narrow_the_posterior(psf, ratio):

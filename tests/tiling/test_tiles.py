@@ -71,7 +71,7 @@ def test_the_default_model_in_tiles_agrees_with_the_whole_frame(nonnegative):
     assert np.median(np.abs(gaps[:, 26:30])) < 0.5
     assert np.median(second["x_sd"] / first["x_sd"]) == pytest.approx(1, abs=0.25)
     assert second["noise_sd_median"] == pytest.approx(0.02, rel=0.1)
-    assert tiled.attrs["noise"] == "1 outliers"
+    assert tiled.attrs["noise"] == "1 outlier"
     np.testing.assert_array_equal(tiled["fit"]["flag"], whole["fit"]["flag"])
 
 
@@ -120,7 +120,8 @@ def test_a_misfit_names_its_tile():
 def test_a_store_resumes_after_ctrl_c_and_mends_damage(tmp_path, monkeypatch):
     zarr = pytest.importorskip("zarr")
     y, store, sampled, sample_tile = line(), tmp_path / "run.zarr", [], run.sample_tile
-    expected = restored(y, cores=2)["estimate"]
+    labels = 1 + np.arange(240) // 120
+    expected = restored(y, cores=2, regions=labels)["estimate"]
 
     def counted(settings, tile, *others):
         if tile.core[0].start == last:
@@ -131,13 +132,14 @@ def test_a_store_resumes_after_ctrl_c_and_mends_damage(tmp_path, monkeypatch):
     monkeypatch.setattr(run, "sample_tile", counted)
     last = 150
     with pytest.warns(hg.ConvergenceWarning, match="Interrupted after 3 of 5 tiles"):
-        cut = restored(y, store=store, cores=1)
+        cut = restored(y, store=store, cores=1, regions=labels)
+    assert cut["estimate"]["region_sum_mean"].isnull().values.tolist() == [False, True]
     assert cut.attrs["outcome"] == "interrupted"
     assert np.isnan(cut["estimate"]["x_mean"][150:]).all()
 
     zarr.open_array(store / "estimate/x_sd")[60] = 7
     last, sampled[:] = None, []
-    resumed = restored(y, store=store, cores=1, seed=None)
+    resumed = restored(y, store=store, cores=1, seed=None, regions=labels)
     assert sampled == [50, 150, 200]
     xr.testing.assert_equal(resumed["estimate"], expected)
     reopened = xr.open_datatree(store, engine="zarr")["estimate"]
@@ -145,9 +147,9 @@ def test_a_store_resumes_after_ctrl_c_and_mends_damage(tmp_path, monkeypatch):
 
     for changes in ({"seed": 1}, {"tiles": 60}, {"tiles": False}, {"prior": hg.GMRF(240, 2)}):
         with pytest.raises(ValueError, match="holds a run"):
-            restored(y, store=store, **changes)
+            restored(y, store=store, regions=labels, **changes)
     with pytest.raises(ValueError, match="y is not the same"):
-        restored(y + (np.arange(240) == 3), store=store)
+        restored(y + (np.arange(240) == 3), store=store, regions=labels)
 
 
 def test_a_store_of_the_whole_frame_stays_whole(tmp_path, monkeypatch):
@@ -187,6 +189,9 @@ def test_an_array_on_disk_is_read_by_the_box_and_sampled_on_dask(tmp_path):
         ({"derived": {"peak": np.max}}, "regions= in place of derived="),
         ({"prior": hg.GMRF(240, mean=np.ones(240))}, "one prior mean"),
         ({"components": {"level": hg.Component(1.0)}}, "no component but"),
+        ({"components": hg.PointSources()}, "no component but"),
+        ({"spacing": np.arange(240.0) ** 2}, "not a position for each point"),
+        ({"noise": hg.PoissonNoise(gain=hg.LogUniform(1, 2))}, "a read_sd beside"),
         ({"tiles": 2}, "a side of at least 8"),
     ],
 )
