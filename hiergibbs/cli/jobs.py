@@ -78,10 +78,10 @@ def _without_dark_level(data: Measurement, psf: np.ndarray) -> Measurement:
             y[*middle].astype(float), psf if psf.ndim == y.ndim else psf.take(k, data.batch_axis)
         )
         if found.quiet_level is not None and found.dark_level is None:  # counts see to themselves
-            levels.append(math.floor(found.quiet_level))
+            levels.append(found.quiet_level // 1 if found.step >= 1 else found.quiet_level)
     if (level := min(levels, default=0)) <= 0:
         return data
-    print(f"A dark level of {level}, where the noise would vanish, is taken off the data.")
+    print(f"A dark level of {level:g}, where the noise would vanish, is taken off the data.")
     saturation = data.saturation and data.saturation - level
     return replace(data, values=data.values - float(level), saturation=saturation)
 
