@@ -51,22 +51,24 @@ class Measurement:
 
     def with_slices(self, outer: dict[int, str]) -> "Measurement":
         """Take the slices along these named axes as data sets; several axes become the first."""
-        sizes, first = [self.values.shape[axis] for axis in outer], range(len(outer))
-        slices = {
-            name: i.ravel() for name, i in zip(outer.values(), np.indices(sizes), strict=True)
-        }
-        if len(outer) < 2:
-            return replace(self, batch_axis=next(iter(outer), None), slices=slices)
-        shape = np.moveaxis(self.values, list(outer), first).shape
+        axes, first = list(outer), range(len(outer))
+        shape = np.moveaxis(self.values, axes, first).shape
+        sizes, grid = shape[: len(axes)], shape[len(axes) :]
+        slices = dict(zip(outer.values(), map(np.ravel, np.indices(sizes)), strict=True))
+        if len(axes) < 2:
+            return replace(self, batch_axis=axes[0] if axes else None, slices=slices)
         return replace(
-            self.arranged(
-                lambda a: np.moveaxis(a, list(outer), first).reshape(-1, *shape[len(outer) :])
-            ),
+            self.arranged(lambda part: np.moveaxis(part, axes, first).reshape(-1, *grid)),
             batch_axis=0,
             axes="I" + "".join(a for axis, a in enumerate(self.axes) if axis not in outer),
             slices=slices,
-            restore=lambda part: np.moveaxis(part.reshape(shape), first, list(outer)),
+            restore=lambda part: np.moveaxis(part.reshape(shape), first, axes),
         )
+
+    def less(self, level: float) -> "Measurement":
+        """Take a dark level off the data."""
+        saturation = self.saturation and self.saturation - level
+        return replace(self, values=self.values - float(level), saturation=saturation)
 
     def arranged(self, arrange: Callable[[np.ndarray], np.ndarray]) -> "Measurement":
         """Change the axes of the data and of their error bars alike."""

@@ -74,16 +74,14 @@ def _without_dark_level(data: Measurement, psf: np.ndarray) -> Measurement:
         values = np.moveaxis(data.values, data.batch_axis, 0)
     middle = [slice(max(n // 2 - 128, 0), n // 2 + 128) for n in data.grid]
     for k, y in enumerate(values[:_MOST_SURVEYED]):
-        found = survey(
-            y[*middle].astype(float), psf if psf.ndim == y.ndim else psf.take(k, data.batch_axis)
-        )
+        own = psf if psf.ndim == y.ndim else psf.take(k, data.batch_axis)
+        found = survey(y[*middle].astype(float), own)
         if found.quiet_level is not None and found.dark_level is None:  # counts see to themselves
             levels.append(found.quiet_level // 1 if found.step >= 1 else found.quiet_level)
     if (level := min(levels, default=0)) <= 0:
         return data
     print(f"A dark level of {level:g}, where the noise would vanish, is taken off the data.")
-    saturation = data.saturation and data.saturation - level
-    return replace(data, values=data.values - float(level), saturation=saturation)
+    return data.less(level)
 
 
 def _quick_look(
@@ -93,11 +91,10 @@ def _quick_look(
     path = outputs.extras["quick"]
     try:
         outputs.check([path], options)
-        y = data.values - (dark := options.offset or 0.0)
-        level = data.saturation and data.saturation - dark
-        noise = hg.GaussianNoise(data.sd, saturation=level).replace(is_provisional=True)
+        data = data.less(options.offset or 0)
+        noise = hg.GaussianNoise(data.sd, saturation=data.saturation).replace(is_provisional=True)
         with warnings.catch_warnings(action="ignore"):  # the run itself judges the fit
-            estimate = hg.deconvolve(y, noise=noise, quick=True, **blur)["estimate"]
+            estimate = hg.deconvolve(data.values, noise=noise, quick=True, **blur)["estimate"]
         save(encode_fields({"mean": path}, estimate, data, f"a quick look for {outputs.command}"))
         print(f"Wrote a quick look, {path}.", flush=True)
     except (ValueError, MemoryError) as error:

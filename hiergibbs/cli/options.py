@@ -2,10 +2,11 @@
 
 Typer builds each command from the fields of a class, and returns the instance.
 """
+# ruff: noqa: RUF009
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -25,18 +26,23 @@ _FILES = (
 )
 
 
-def _value(metavar: str, text: str, *names: str, **settings: Any) -> Any:
-    return Option(*names, metavar=metavar, help=text, **settings)
+def _value(metavar: str, text: str, *names: str, default: Any = None, **settings: Any) -> Any:
+    return Option(default, *names, metavar=metavar, help=text, **settings)
 
 
-def _choice(text: str) -> Any:
-    return Option(case_sensitive=False, help=text)
+def _choice(text: str, default: str | None = None) -> Any:
+    return Option(default, case_sensitive=False, help=text)
+
+
+def _flag(text: str, *name: str) -> Any:
+    """Return a plain flag if it is named, or else a pair --x/--no-x that may be left open."""
+    return Option(False if name else None, *name, help=text)
 
 
 @app.callback(invoke_without_command=True)
 def _top(
     context: typer.Context,
-    version: Annotated[bool, Option("--version", help="Show the version and exit.")] = False,
+    version: bool = _flag("Show the version and exit.", "--version"),
 ) -> None:
     """Linear inverse problems with error bars; the noise and the smoothness are inferred."""
     if version:
@@ -50,83 +56,61 @@ def _top(
 class Options:
     """What all commands take: where to write, the model, how to read the data, the run."""
 
-    output: Annotated[
-        Path, _value("OUT", "A folder for the results, or a name like sharp.tif.", "--output", "-o")
-    ]
-    format: Annotated[
-        Literal["tif", "fits", "npy", "mat", "csv"] | None,
-        _choice("Of the mean and the standard deviation. Default: like the data."),
-    ] = None
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False
+    output: Path = _value(
+        "OUT", "A folder for the results, or a name like sharp.tif.", "--output", "-o", default=...
+    )
+    format: Literal["tif", "fits", "npy", "mat", "csv"] | None = _choice(
+        "Of the mean and the standard deviation. Default: like the data."
+    )
+    overwrite: bool = _flag("Replace earlier results.", "--overwrite")
 
-    prior: Annotated[
-        Literal["adaptive", "smooth", "gmrf", "laplace", "student", "horseshoe"] | None,
-        _choice("Default: adaptive (smooth for a series); gmrf with --order or --prior-sd."),
-    ] = None
-    order: Annotated[
-        int | None, _value("N", "Penalise 0: values, 1: slopes, 2: curvature.", min=0, max=4)
-    ] = None
-    nonnegative: Annotated[
-        bool | None, Option(help="Keep x at least zero. Default: with --na, a bead or counts.")
-    ] = None
-    background: Annotated[
-        bool, Option("--background", help="Also infer a constant that is added to all the data.")
-    ] = False
-    noise_sd: Annotated[
-        float | None,
-        _value("NUMBER", "Fix the noise level; with error bars, their factor. Default: inferred."),
-    ] = None
-    prior_sd: Annotated[
-        float | None,
-        _value("NUMBER", "Fix the scale of what --order penalises. Default: inferred."),
-    ] = None
+    prior: Literal["adaptive", "smooth", "gmrf", "laplace", "student", "horseshoe"] | None = (
+        _choice("Default: adaptive (smooth for a series); gmrf with --order or --prior-sd.")
+    )
+    order: int | None = _value("N", "Penalise 0: values, 1: slopes, 2: curvature.", min=0, max=4)
+    nonnegative: bool | None = _flag("Keep x at least zero. Default: with --na, a bead or counts.")
+    background: bool = _flag("Also infer a constant that is added to all the data.", "--background")
+    noise_sd: float | None = _value(
+        "NUMBER", "Fix the noise level; with error bars, their factor. Default: inferred."
+    )
+    prior_sd: float | None = _value(
+        "NUMBER", "Fix the scale of what --order penalises. Default: inferred."
+    )
 
-    sd: Annotated[str | None, _value("FILE", "Error bars, shaped like the data.")] = None
-    sd_column: Annotated[str | None, _value("NAME", "The column of error bars.")] = None
-    variance: Annotated[str | None, _value("FILE", "Squared error bars, as for --sd.")] = None
-    mask: Annotated[str | None, _value("FILE", "Not zero where data are to be ignored.")] = None
-    saturation: Annotated[
-        float | None, _value("NUMBER", "Data at or above it are only lower bounds.")
-    ] = None
-    image_only: Annotated[
-        bool, Option("--image-only", help="Ignore a FITS file's variance, mask and SATURATE.")
-    ] = False
-    counts: Annotated[bool, Option("--counts", help="Photon counts, with Poisson noise.")] = False
-    gain: Annotated[
-        str | None, _value("NUMBER|infer", "Of counts: data units per photon. Default: 1.")
-    ] = None
-    offset: Annotated[float | None, _value("NUMBER", "Of counts: dark level. Default: 0.")] = None
-    read_noise: Annotated[
-        str | None, _value("NUMBER|infer", "Of counts: its sd, in data units. Default: 0.")
-    ] = None
-    column: Annotated[
-        list[str] | None,
-        _value("NAME", "Data columns: names, numbers from 1, 2-5, a,b or all.", "--column", "-c"),
-    ] = None
-    skip_rows: Annotated[int, _value("N", "Lines to skip at the top of the data.", min=0)] = 0
-    decimal: Annotated[
-        Literal["point", "comma"] | None, _choice("The decimal mark, where a table leaves it open.")
-    ] = None
-    encoding: Annotated[
-        list[str] | None, _value("[FILE=]NAME", "Of all text tables, or of one. Default: UTF-8.")
-    ] = None
+    sd: str | None = _value("FILE", "Error bars, shaped like the data.")
+    sd_column: str | None = _value("NAME", "The column of error bars.")
+    variance: str | None = _value("FILE", "Squared error bars, as for --sd.")
+    mask: str | None = _value("FILE", "Not zero where data are to be ignored.")
+    saturation: float | None = _value("NUMBER", "Data at or above it are only lower bounds.")
+    image_only: bool = _flag("Ignore a FITS file's variance, mask and SATURATE.", "--image-only")
+    counts: bool = _flag("Photon counts, with Poisson noise.", "--counts")
+    gain: str | None = _value("NUMBER|infer", "Of counts: data units per photon. Default: 1.")
+    offset: float | None = _value("NUMBER", "Of counts: dark level. Default: 0.")
+    read_noise: str | None = _value("NUMBER|infer", "Of counts: its sd, in data units. Default: 0.")
+    column: list[str] | None = _value(
+        "NAME", "Data columns: names, numbers from 1, 2-5, a,b or all.", "--column", "-c"
+    )
+    skip_rows: int = _value("N", "Lines to skip at the top of the data.", default=0, min=0)
+    decimal: Literal["point", "comma"] | None = _choice(
+        "The decimal mark, where a table leaves it open."
+    )
+    encoding: list[str] | None = _value(
+        "[FILE=]NAME", "Of all text tables, or of one. Default: UTF-8."
+    )
 
-    regions: Annotated[
-        str | None, _value("FILE", "Labels; regions.csv gets the sum of x over each but 0.")
-    ] = None
+    regions: str | None = _value("FILE", "Labels; regions.csv gets the sum of x over each but 0.")
 
-    time_limit: Annotated[float | None, _value("SECONDS", "Then write the draws so far.")] = None
-    draws: Annotated[int | None, _value("N", "Per chain. Default: until converged.", min=1)] = None
-    chains: Annotated[int, _value("N", "The number of chains.", min=1)] = 4
-    seed: Annotated[int | None, _value("N", "Repeats a run exactly.", min=0)] = None
-    cores: Annotated[int | None, _value("N", "Default: all.", min=1)] = None
-    store: Annotated[
-        Path | None, _value("RUN.zarr", "Stream draws here; the same command then resumes the run.")
-    ] = None
-    keep_x: Annotated[
-        bool | None,
-        Option(help="Put the draws of x in the ArviZ file. Default: up to 10,000 unknowns."),
-    ] = None
+    time_limit: float | None = _value("SECONDS", "Then write the draws so far.")
+    draws: int | None = _value("N", "Per chain. Default: until converged.", min=1)
+    chains: int = _value("N", "The number of chains.", default=4, min=1)
+    seed: int | None = _value("N", "Repeats a run exactly.", min=0)
+    cores: int | None = _value("N", "Default: all.", min=1)
+    store: Path | None = _value(
+        "RUN.zarr", "Stream draws here; the same command then resumes the run."
+    )
+    keep_x: bool | None = _flag(
+        "Put the draws of x in the ArviZ file. Default: up to 10,000 unknowns."
+    )
 
     @property
     def is_counts(self) -> bool:
@@ -162,78 +146,65 @@ class Options:
 
 @dataclass(frozen=True, kw_only=True)
 class _Blur:
-    image: Annotated[str, Argument(metavar="IMAGE", help="The blurred signal, image or volume.")]
-    psf: Annotated[str | None, _value("FILE", "The PSF, or a raw crop around a bead.")] = None
-    bead: Annotated[bool, Option("--bead", help="--psf is a raw bead. Default: detected.")] = False
-    na: Annotated[float | None, _value("NUMBER", "Compute the PSF for this aperture.")] = None
-    immersion: Annotated[
-        str | None, _value("NAME", "air, water, silicone, glycerol, oil or a refractive index.")
-    ] = None
-    wavelength: Annotated[
-        str | None, _value("NM,...", "Emitted in each channel. Default: from an OME file.")
-    ] = None
-    excitation: Annotated[str | None, _value("NM,...", "The lasers of a confocal.")] = None
-    pinhole: Annotated[float, _value("NUMBER", "Of a confocal, in Airy units.")] = 1.0
-    spacing: Annotated[
-        str | None, _value("Z,Y,X", "In microns. Default: the file's.", "--voxel-size", "--spacing")
-    ] = None
-    stars: Annotated[
-        bool | None, Option(help="Fit point sources and write stars.csv. Default: if clear.")
-    ] = None
-    quick: Annotated[
-        bool, Option("--quick", help="A quick look: a Gaussian prior, and no sampling.")
-    ] = False
-    boundary: Annotated[
-        Literal["open", "zero", "periodic", "reflect"],
-        _choice("open: the scene goes on outside the frame."),
-    ] = "open"
-    center: Annotated[
-        str | None,
-        _value("I,J", "The PSF's origin, from 0 (a causal response), or peak. Default: middle."),
-    ] = None
-    normalize_psf: Annotated[
-        bool | None,
-        Option(help="Divide the PSF by its sum. Default: if it is an 8- or 16-bit picture."),
-    ] = None
-    white_noise: Annotated[
-        bool, Option("--white-noise", help="Do not look for correlation, outliers and the like.")
-    ] = False
-    channel_axis: Annotated[
-        int | None, _value("AXIS", "Deconvolve each slice along this axis on its own.")
-    ] = None
-    tiles: Annotated[bool | None, Option(help="Work in tiles. Default: on large frames.")] = None
-    psf_column: Annotated[str | None, _value("NAME", "The PSF's column.")] = None
+    image: str = Argument(metavar="IMAGE", help="The blurred signal, image or volume.")
+    psf: str | None = _value("FILE", "The PSF, or a raw crop around a bead.")
+    bead: bool = _flag("--psf is a raw bead. Default: detected.", "--bead")
+    na: float | None = _value("NUMBER", "Compute the PSF for this aperture.")
+    immersion: str | None = _value(
+        "NAME", "air, water, silicone, glycerol, oil or a refractive index."
+    )
+    wavelength: str | None = _value("NM,...", "Emitted in each channel. Default: from an OME file.")
+    excitation: str | None = _value("NM,...", "The lasers of a confocal.")
+    pinhole: float = _value("NUMBER", "Of a confocal, in Airy units.", default=1.0)
+    spacing: str | None = _value(
+        "Z,Y,X", "In microns. Default: the file's.", "--voxel-size", "--spacing"
+    )
+    stars: bool | None = _flag("Fit point sources and write stars.csv. Default: if clear.")
+    quick: bool = _flag("A quick look: a Gaussian prior, and no sampling.", "--quick")
+    boundary: Literal["open", "zero", "periodic", "reflect"] = _choice(
+        "open: the scene goes on outside the frame.", default="open"
+    )
+    center: str | None = _value(
+        "I,J", "The PSF's origin, from 0 (a causal response), or peak. Default: middle."
+    )
+    normalize_psf: bool | None = _flag(
+        "Divide the PSF by its sum. Default: if it is an 8- or 16-bit picture."
+    )
+    white_noise: bool = _flag(
+        "Do not look for correlation, outliers and the like.", "--white-noise"
+    )
+    channel_axis: int | None = _value("AXIS", "Deconvolve each slice along this axis on its own.")
+    tiles: bool | None = _flag("Work in tiles. Default: on large frames.")
+    psf_column: str | None = _value("NAME", "The PSF's column.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Positions:
-    x_column: Annotated[str | None, _value("NAME", "The column of positions or dates.")] = None
-    derivative: Annotated[
-        bool, Option("--derivative", help="Write a series' slope and its band to derivative.csv.")
-    ] = False
+    x_column: str | None = _value("NAME", "The column of positions or dates.")
+    derivative: bool = _flag(
+        "Write a series' slope and its band to derivative.csv.", "--derivative"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Series:
-    series: Annotated[str, Argument(metavar="SERIES", help="A table, or a line of numbers.")]
+    series: str = Argument(metavar="SERIES", help="A table, or a line of numbers.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Matrix:
-    matrix: Annotated[str, _value("FILE", "A, with a row for each datum.")]
-    data: Annotated[str, _value("FILE", "y, or several data sets for the same A.")]
-    shape: Annotated[str | None, _value("ROWS,COLUMNS", "The grid of x. Default: a line.")] = None
-    flatten: Annotated[
-        Literal["rows", "columns"] | None,
-        _choice("How A numbers a grid: by rows (NumPy, the default) or by columns (MATLAB)."),
-    ] = None
-    datasets: Annotated[
-        Literal["rows", "columns"] | None, _choice("Where several data sets lie, if both fit A.")
-    ] = None
-    boundary: Annotated[
-        Literal["free", "zero", "periodic", "reflect"],
-        _choice("What the prior assumes at the edges of x."),
-    ] = "free"
+    matrix: str = _value("FILE", "A, with a row for each datum.", default=...)
+    data: str = _value("FILE", "y, or several data sets for the same A.", default=...)
+    shape: str | None = _value("ROWS,COLUMNS", "The grid of x. Default: a line.")
+    flatten: Literal["rows", "columns"] | None = _choice(
+        "How A numbers a grid: by rows (NumPy, the default) or by columns (MATLAB)."
+    )
+    datasets: Literal["rows", "columns"] | None = _choice(
+        "Where several data sets lie, if both fit A."
+    )
+    boundary: Literal["free", "zero", "periodic", "reflect"] = _choice(
+        "What the prior assumes at the edges of x.", default="free"
+    )
 
 
 # The fields of the last base come first in --help.

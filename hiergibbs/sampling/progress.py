@@ -36,6 +36,8 @@ class Progress:
 
     def __call__(self, done: int, planned: int) -> None:
         now, marks = time.monotonic(), self._marks
+        if done < self.done:  # another run has begun, such as the pilot of the next channel
+            marks.clear()
         # The first step may include compiling, so the timing starts after it.
         if self.planned and done > self.done:
             marks.append((now, done))
