@@ -133,7 +133,7 @@ class Frame:
         """Yield them in a fixed shuffled order, since a stride could follow rows or a diagonal."""
         counts = -(self.shape // -sides)
         for place in np.random.default_rng(0).permutation(counts.prod()):
-            corner = np.unravel_index(place, counts) * sides
+            corner = np.multiply(np.unravel_index(place, counts), sides)
             box = tuple(map(slice, corner.tolist(), (corner + sides).clip(0, self.shape).tolist()))
             y, _ = self.read(box, channel)
             if (seen := y[~np.isnan(y)]).size and np.ptp(seen):
