@@ -112,6 +112,8 @@ def _summary(groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> str:
     posterior, estimate = groups.get("posterior", xr.Dataset()), groups["estimate"]
     sizes = posterior.sizes
     length = f"{sizes['chain']} chains of {sizes['draw']} draws; method" if sizes else "Method"
+    if "tiles" in attrs:
+        length = f"Tiles: {attrs['tiles']}. Pilot run: {length.lower()}"
     seed = f", seed {attrs['seed']}" if "seed" in attrs else ""
     rows: list[tuple[str, ...]] = [("", "median", "95% interval", "R-hat", "ESS")]
     for name, draws in scalar_draws(posterior).items():
