@@ -63,7 +63,7 @@ def choose_noise(
     allows_counts: bool,
     bounds_noise: bool = True,
     like: Choice | None = None,
-    lights: Sequence[Array] | None = None,
+    lights: Sequence[Any] | None = None,
     is_plain: bool = False,
 ) -> list[Choice]:
     """Choose for data sets whose A is a `Convolution`; all get the same kind of noise.

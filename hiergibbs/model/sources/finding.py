@@ -110,7 +110,7 @@ def _scores(fit: Photometry) -> tuple[Array, float]:
     return scores.reshape(stamps.shape), clutter
 
 
-def _peaks(fit: Photometry, scores: Array) -> Array:
+def _peaks(fit: Photometry, scores: Array) -> np.ndarray:
     """Return the maxima that noise would hardly make anywhere in the frame, the highest first."""
     sizes = 2 * np.ceil(fit.stamps.widths).astype(int) + 1
     mode = "wrap" if fit.stamps.blur.boundary == "periodic" else "nearest"

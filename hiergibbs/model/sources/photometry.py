@@ -2,7 +2,7 @@
 
 import math
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage, sparse
@@ -61,7 +61,7 @@ class Photometry:
         self.flux_sds = self.flux_sds[which]
         pixels = self.stamps.pixels(self.positions, self.stamps.whole)
         images = self.fluxes[:, None] * self.stamps.images(self.positions)
-        light = np.bincount(pixels.ravel(), images.ravel(), self.y.size + 1)
+        light: Any = np.bincount(pixels.ravel(), images.ravel(), self.y.size + 1)
         self.light = light[:-1].reshape(self.y.shape)
 
     def measure_noise(self) -> None:
@@ -71,7 +71,7 @@ class Photometry:
             fine = ndimage.correlate1d(fine, [1, -2, 1], axis)
         rough, scatter = self._local_mean(fine**2), residuals - self._local_mean(residuals)
         level, typical = (
-            np.mean(values, where=values <= np.quantile(values, 0.9))
+            float(np.mean(values, where=values <= np.quantile(values, 0.9)))
             for values in (self._local_mean(scatter**2)[self.seen], rough[self.seen])
         )
         # In the dark, most counts are equal, and the least step between them sets the noise.
@@ -166,7 +166,7 @@ class Photometry:
         return pixels, weights, columns, columns - shares @ _inverse_gram(trends, weights) @ trends
 
 
-def _inverse_gram(columns: Array, weights: Array) -> Array:
+def _inverse_gram(columns: Array, weights: Array) -> np.ndarray:
     """Invert each source's weighted products of columns, some of which may be zero."""
     gram = (columns * weights[:, None]) @ columns.swapaxes(-1, -2)
     ridge = _RIDGE * gram[:, :1, :1]
