@@ -86,15 +86,16 @@ def measure(section: str) -> dict[str, str]:
     warnings.simplefilter("ignore")
     for extras in ("quick", "hole", "periodic"):  # load the kernels
         job((128, 128), PSFS["tilted 15²"], 0.01, extras)("auto")
-    rows = []
+    rows, psf = [], PSFS["tilted 15²"]
+    y = observe((1024, 1024), psf, 0.01, "")[0]
+    peer = processor_time(lambda: unsupervised_wiener(y, psf, rng=0))[1] / y.size
     for shape, name, sd, extras in CASES[section]:
         call = job(shape, PSFS[name], sd, extras)
         found, seconds = processor_time(call, "embedded" if section == "error" else "auto")
         row = {"Data": " × ".join(map(str, shape)), "PSF": name, "Noise": sd, "With": extras}
         row["Seconds"] = seconds
         if section == "time":
-            y = observe(shape, PSFS[name], sd, "")[0]
-            row["Times the peer"] = seconds / processor_time(unsupervised_wiener, y, PSFS[name])[1]
+            row["Times the peer at 1024², per pixel"] = seconds / np.prod(shape) / peer
         elif section == "memory":
             row["Peak GiB"] = peak_gibibytes()
         else:
