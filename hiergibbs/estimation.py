@@ -36,10 +36,10 @@ from hiergibbs.validation import Array
 _CACHED_VALUES = 2**26
 _MOST_CHECKED = 2**16  # unknowns, where a few transforms give the estimate
 _UNCHECKED = "unchecked: that would take longer than the estimate; `sample` does it."
-# An exact route is taken within these estimated times: always, where the hyperparameters are too
-# uncertain for the embedded route's curves to hold throughout, and where that route fails.
-_EXACT_SECONDS, _EXACT_SECONDS_IF_BROAD, _LAST_RESORT_SECONDS = 1.0, 10.0, 60.0
-_BROAD = 0.25
+# An exact route is taken within these estimated times: always, where the embedded route finds that
+# it is rough, and where it fails.
+_EXACT_SECONDS, _EXACT_SECONDS_IF_ROUGH, _LAST_RESORT_SECONDS = 1.0, 15.0, 60.0
+_BROAD, _ROUGH_SD = 0.25, 0.03  # a spread of the hyperparameters, and a relative error of x_sd
 _LENGTHS = 12  # that a quadrature solves for
 _LARGEST_FACTORED = 2**15  # unknowns of an image; past this, even planning a factor takes long
 
@@ -52,6 +52,7 @@ class Summary(NamedTuple):
     is_gaussian: bool  # whether the intervals are
     solver: str
     fit: dict[str, Checked] | None
+    sd_error: float
 
 
 def estimate(model: Model, *, solver: str = "auto") -> xr.Dataset:
@@ -116,7 +117,8 @@ def summarise(model: Model, solver: str = "auto", always_checks: bool = False) -
         if seconds > _EXACT_SECONDS:
             try:
                 quadrature = ExpectedQuadrature(model)
-                if quadrature.spread < _BROAD or seconds > _EXACT_SECONDS_IF_BROAD:
+                is_rough = quadrature.spread > _BROAD or quadrature.sd_error > _ROUGH_SD
+                if not is_rough or seconds > _EXACT_SECONDS_IF_ROUGH:
                     return _summary(quadrature, always_checks)
             except ConditioningError:
                 if seconds > _LAST_RESORT_SECONDS:
@@ -156,7 +158,7 @@ def _summary(quadrature: Quadrature, always_checks: bool) -> Summary:
     route = quadrature.solver_name
     is_costly = route == "spectral" and not model.parameters and mean.size > _MOST_CHECKED
     fit = None if is_costly and not always_checks else _checked(quadrature, mean)
-    return Summary(fields, quantiles, is_gaussian, route, fit)
+    return Summary(fields, quantiles, is_gaussian, route, fit, getattr(quadrature, "sd_error", 0.0))
 
 
 def _labelled(summaries: Mapping[int, Summary], layout: Layout) -> xr.Dataset:
@@ -185,13 +187,20 @@ def _labelled(summaries: Mapping[int, Summary], layout: Layout) -> xr.Dataset:
     verdict = verdict_on(fits, layout) if fits else _UNCHECKED
     if is_misfit(verdict):
         warn(verdict, MisfitWarning)
+    notes = estimate_notes(result, layout)
+    if (error := max(own.sd_error for own in every)) > _ROUGH_SD:
+        notes.append(
+            f"x_sd is typically {error:.0%} off near borders and gaps, and several times that at "
+            "worst, since this PSF ties distant points together; sampling has no such error."
+        )
+        warn(notes[-1])
     return result.assign_attrs(
         inference_library="hiergibbs",
         inference_library_version=__version__,
         method="quadrature",
         solver=every[0].solver,
         interval="gaussian" if all(own.is_gaussian for own in every) else "mixture quantiles",
-        notes="\n".join(estimate_notes(result, layout)),
+        notes="\n".join(notes),
         fit=verdict,
     )
 

@@ -67,6 +67,8 @@ class ExpectedQuadrature(Quadrature):
         The posterior mean.
     spread
         The posterior's standard deviation, as a distance.
+    sd_error
+        As `frame_variances` gives it.
     """
 
     def __init__(self, model: Model) -> None:
@@ -87,7 +89,8 @@ class ExpectedQuadrature(Quadrature):
         self._tolerance = _SEARCH_ERROR * math.sqrt(model.system.size)
         self._settle()
         solver = self._solver_at(self.centre, _FINAL_ERROR)
-        self._central = self._completion, frame_variances(solver, self.centre.log_ratio)
+        variances, self.sd_error = frame_variances(solver, self.centre.log_ratio)
+        self._central = self._completion, variances
 
     @property
     def solver_name(self) -> str:

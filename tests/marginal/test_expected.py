@@ -70,6 +70,17 @@ def test_a_large_image_is_not_factorised_and_its_units_do_not_matter(monkeypatch
     assert_close(found, mean - 1e3, sd)
 
 
+def test_rough_variances_are_admitted_or_replaced_by_exact_ones(monkeypatch):
+    rng, psf = np.random.default_rng(0), np.eye(7) / 7
+    y = np.where(rng.random((40, 40)) < 0.05, np.nan, photograph(40, psf, 0.001, rng))
+    prior, noise = hg.GMRF(y.shape, precision=100), hg.GaussianNoise(precision=1e6)
+    model = hg.Model(hg.Convolution(psf, y.shape, margin=2), y, prior, noise)
+    with pytest.warns(UserWarning, match="x_sd is typically"):
+        hg.estimate(model, solver="embedded")
+    monkeypatch.setattr("hiergibbs.estimation._EXACT_SECONDS", 0)
+    assert hg.estimate(model).attrs["solver"] != "embedded"
+
+
 def test_an_unknown_blur_is_refused():
     y = photograph(32, bell(1, 5), 0.01, np.random.default_rng(0))
     blur = hg.Convolution(hg.psf.gaussian(hg.LogUniform(0.5, 2), (5, 5)), y.shape)

@@ -19,14 +19,18 @@ from hiergibbs.validation import Array
 _CANDIDATES, _MOST_PROBES, _PROBES_PER_SOLVE = 3000, 400, 32
 _MOST_SOLVES, _SOLVED_POINTS = 24, 2**21  # a small problem may take more, up to these points in all
 _NUGGET = 3e-3  # probes disturb each other a little
+_SCALES, _NUGGETS = (1.0, 0.5, 0.25), (1e-3, 1e-2, 0.1, 1.0)
 _LEAST_DOUBT = 0.03  # of the largest, for a probe to be worth its place
 _TOLERANCE, _CHECKED = 0.05, 16  # in log variance, for this many probes in a row
 _SOLVE_ERROR = 0.15
 _CHUNK = 1024
 
 
-def frame_variances(solver: EmbeddedSolver, log_ratio: float) -> Array:
-    """Return the variances of x in the frame at λ = 1, flattened."""
+def frame_variances(solver: EmbeddedSolver, log_ratio: float) -> tuple[Array, float]:
+    """Return the variances of x in the frame at λ = 1, and the typical relative error of an sd.
+
+    That error is at the probes, which are the least ordinary points.
+    """
     structure, rng = solver.structure, np.random.default_rng(0)
     weights = solver.system.terms[0].weights.reshape(structure.frame_shape)
     around = surroundings(solver.modes, math.exp(log_ratio), weights, structure.frame)
@@ -49,7 +53,8 @@ def frame_variances(solver: EmbeddedSolver, log_ratio: float) -> Array:
         errors += map(process.observe, np.log(exact) - guess[new])
         if len(errors) > _CHECKED and max(errors[-max(_CHECKED, len(new)) :]) < _TOLERANCE:
             break
-    return np.exp(around.guess + process.predict(around.features), dtype=float)
+    correction, error = process.predict(around.features)
+    return np.exp(around.guess + correction, dtype=float), error / 2
 
 
 def _rows(features: list[np.ndarray], points: np.ndarray | slice) -> np.ndarray:
@@ -80,7 +85,7 @@ class _Process:
         self.mean, self._doubt = np.zeros(len(rows)), np.ones(len(rows))
         self._chosen: list[int] = []
         self._pivots: list[float] = []
-        self._scores: list[float] = []
+        self._values: list[float] = []
 
     def choose(self, allowed: np.ndarray) -> int | None:
         """Return the allowed row that is least known, if it is worth a probe, and count it in."""
@@ -97,19 +102,30 @@ class _Process:
 
     def observe(self, value: float) -> float:
         """Take the value at the next chosen row, and return by how much it was missed."""
-        rank = len(self._scores)
+        rank = len(self._values)
         error = value - self.mean[self._chosen[rank]]
-        self._scores.append(error / self._pivots[rank])
-        self.mean += self._scores[-1] * self._factor[rank]
+        self._values.append(value)
+        self.mean += error / self._pivots[rank] * self._factor[rank]
         return abs(error)
 
-    def predict(self, features: list[np.ndarray]) -> np.ndarray:
-        """Return the mean at any points."""
-        upper = np.triu(self._factor[: len(self._chosen), self._chosen], 1) + np.diag(self._pivots)
-        weights = linalg.solve_triangular(upper, self._scores).astype(np.float32)
-        centres = self._rows[self._chosen].astype(np.float32)
+    def predict(self, features: list[np.ndarray]) -> tuple[np.ndarray, float]:
+        """Return the mean at any points, and its typical error at a probe that is left out.
+
+        That error chooses the scale and the nugget, since the features do not explain everything.
+        """
+        fits, values = [], np.array(self._values)
+        for scale in _SCALES:
+            centres = scale * self._rows[self._chosen]
+            spectrum, vectors = linalg.eigh(_kernel(centres, centres))
+            for nugget in _NUGGETS:
+                inverse = 1 / (spectrum + nugget)
+                weights = vectors @ (inverse * (values @ vectors))
+                error = math.sqrt(np.mean((weights / (vectors**2 @ inverse)) ** 2))
+                fits.append((error, scale, centres.astype(np.float32), weights.astype(np.float32)))
+        error, scale, centres, weights = min(fits, key=lambda fit: fit[0])
         spans = (slice(start, start + _CHUNK) for start in range(0, len(features[0]), _CHUNK))
-        return np.concatenate([_kernel(_rows(features, span), centres) @ weights for span in spans])
+        means = [_kernel(scale * _rows(features, span), centres) @ weights for span in spans]
+        return np.concatenate(means), error
 
 
 def _kernel(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
