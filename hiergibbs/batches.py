@@ -46,10 +46,17 @@ def sample_many(
 
     Parameters
     ----------
+    Y : array_like
     A, prior, noise, coords, components, nonnegative
         As in `Model`. Error bars have the shape of one data set, or of Y.
     **options
         As in `sample`; functions in `derived` see one data set at a time.
+
+    Examples
+    --------
+    >>> Y = np.sin(np.arange(50) / 5) + np.random.default_rng(0).normal(0, 0.1, (3, 50))
+    >>> hg.sample_many(None, Y, draws=100, seed=0)["estimate"]["x_mean"].shape
+    (3, 50)
     """
 
     if lack_positions(components):

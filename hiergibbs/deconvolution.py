@@ -74,6 +74,13 @@ def deconvolve(
     -------
     xarray.DataTree, or arviz.InferenceData on ArviZ 0.23
         `result["estimate"]["x_mean"]` and `"x_sd"` have the shape of `data`.
+
+    Examples
+    --------
+    >>> psf, x = hg.psf.gaussian(1.5, 11), np.repeat([0, 1, 0, 2], 20)
+    >>> y = np.convolve(x, psf, "valid") + np.random.default_rng(0).normal(0, 0.02, 70)
+    >>> hg.deconvolve(y, psf, quick=True)["estimate"]["x_mean"].shape
+    (70,)
     """
     options = RunOptions(**sample_options)
     if quick:

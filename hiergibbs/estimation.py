@@ -79,9 +79,9 @@ def estimate(model: Model, *, solver: str = "auto") -> xr.Dataset:
 
     Examples
     --------
-    >>> y = np.sin(np.arange(100) / 9) + np.random.default_rng(0).normal(0, 0.1, 100)
-    >>> estimate(Model(None, y))["x_sd"].shape
-    (100,)
+    >>> y = np.sin(np.arange(50) / 5) + np.random.default_rng(0).normal(0, 0.1, 50)
+    >>> hg.estimate(hg.Model(None, y))["x_sd"].shape
+    (50,)
     """
     try:
         summary = summarise(checked_model(model), solver)

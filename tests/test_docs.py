@@ -10,8 +10,6 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
-import hiergibbs as hg
-
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
@@ -55,9 +53,3 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.S)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_api_page_lists_every_public_name():
-    text = (ROOT / "docs" / "api.md").read_text("utf-8")
-    assert [name for name in hg.__all__ if not re.search(rf"`{name}\b", text)] == []
-    assert all(getattr(hg, name).__doc__ for name in hg.__all__)

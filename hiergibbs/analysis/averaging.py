@@ -48,6 +48,12 @@ def average(
     xarray.DataTree, or arviz.InferenceData on ArviZ 0.23
         As from `sample`. `posterior` holds the variables that all probable models share, and the
         `model_index` of each draw; `estimate` also holds the `model_probability`.
+
+    Examples
+    --------
+    >>> y = np.sin(np.arange(50) / 5) + np.random.default_rng(0).normal(0, 0.1, 50)
+    >>> models = {f"order {k}": hg.Model(None, y, hg.GMRF(50, k)) for k in (2, 3)}
+    >>> result = hg.average(models, draws=100, seed=0)
     """
     if not isinstance(models, Mapping) or "store" in options:
         raise ValueError("models must be a dict of models by name, and average keeps no store")

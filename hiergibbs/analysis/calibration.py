@@ -41,6 +41,7 @@ def calibrate(
 
     Parameters
     ----------
+    model : Model
     choices : dict, optional
         As in `compare_hyperpriors`; by default the model's own hyperpriors. All see the same data.
     replicates, bins : int
@@ -62,6 +63,11 @@ def calibrate(
         random), the `rank_histogram` and a Kolmogorov-Smirnov `p_value` of its uniformity; the
         `coverage` of 95% intervals; the median `error` (of a precision: |log(median / truth)|; of
         a parameter: |median - truth|; of x: relative, in the 2-norm); and the bulk `ess` of a fit.
+
+    Examples
+    --------
+    >>> y = np.sin(np.arange(50) / 5) + np.random.default_rng(0).normal(0, 0.1, 50)
+    >>> study = hg.calibrate(hg.Model(None, y, hg.GMRF(50)), replicates=10, seed=0)
     """
     models = models_under(checked_model(model), {"model": {}} if choices is None else choices)
     count = whole_number(replicates, "replicates", minimum=2, maximum=_MOST_REPLICATES)

@@ -61,6 +61,13 @@ def compare(
         `log_bayes_factor` against the first row, and its `standard_error`. The columns ending in
         `_low` and `_high` give the range when all default noise scales, or all default prior
         scales, move tenfold either way, and when one model's default prior scale moves threefold.
+
+    Examples
+    --------
+    >>> y = np.sin(np.arange(50) / 5) + np.random.default_rng(0).normal(0, 0.1, 50)
+    >>> models = {f"order {k}": hg.Model(None, y, hg.GMRF(50, k)) for k in (1, 2)}
+    >>> hg.compare(models).index[0]
+    'order 2'
     """
     if not isinstance(models, Mapping) or not models:
         given = "none" if isinstance(models, Mapping) else type(models).__name__

@@ -32,15 +32,24 @@ _TABLE = np.linspace(0, 1, 65)
 def leave_one_out(model: Model, *, solver: str = "auto") -> xr.Dataset:
     """Return log p(yᵢ | all other data) for each datum, with x and all else integrated out.
 
-    It is exact also where single data have so much say that `arviz.loo` warns of large Pareto
-    shapes. It needs Gaussian noise, one Gaussian prior and at most one further parameter, on the
-    spectral or Cholesky route.
+    It is exact also where single data have so much say that `arviz.loo` warns of Pareto shapes.
+
+    Parameters
+    ----------
+    model : Model
+        With Gaussian noise, one Gaussian prior and at most one further parameter.
+    solver : {"auto", "spectral", "cholesky"}
 
     Returns
     -------
     xarray.Dataset
         `elpd_i` on the grid of y (NaN where missing), its sum `elpd` and that sum's
         `standard_error` over the data, on the scale of `arviz.loo`.
+
+    Examples
+    --------
+    >>> y = np.sin(np.arange(50) / 5) + np.random.default_rng(0).normal(0, 0.1, 50)
+    >>> worst = hg.leave_one_out(hg.Model(None, y))["elpd_i"].values.argmin()
     """
     if not can_integrate(checked_model(model)):
         raise UnsupportedModelError(

@@ -43,9 +43,9 @@ def derivative(
 
     Examples
     --------
-    >>> t = np.random.default_rng(0).uniform(0, 10, 100)
-    >>> y = np.sin(t) + np.random.default_rng(1).normal(0, 0.1, 100)
-    >>> slope = hg.derivative(hg.sample(hg.Model(None, y, coords={"t": t}), seed=0))
+    >>> y = np.sin(np.arange(50) / 5) + np.random.default_rng(0).normal(0, 0.1, 50)
+    >>> result = hg.sample(hg.Model(None, y, hg.GMRF(50, order=3)), 100, seed=0)
+    >>> slope = hg.derivative(result, positions=np.arange(50) / 5)["derivative_mean"]
     """
     one_of(order, "order", (1, 2))
     draws, dim = _draws_along_line(result, name)

@@ -73,6 +73,17 @@ def choose_measurements(
         σ, for all candidates or for each. For a `Model` the default is that of its own data.
     repeats : bool
         Whether a row may be chosen more than once.
+
+    Returns
+    -------
+    Measurements
+        The chosen `indices`, the `information` and `variance_removed` of each, and the `sd` left.
+
+    Examples
+    --------
+    >>> x = hg.conjugate.MultivariateNormal([0, 0, 0], covariance=[1, 9, 4])
+    >>> hg.choose_measurements(x, np.eye(3), 2, noise_sd=1).indices
+    array([1, 2])
     """
     one_of(criterion, "criterion", ("information", "variance"))
     data = Metadata.of_rows(candidates)

@@ -101,6 +101,17 @@ def kalman(
         The prior of the first x. The default is flat, exactly and not as a large variance.
     drift, offset : array_like
         One number or a vector.
+
+    Returns
+    -------
+    Track
+        The `filtered` and `smoothed` states, the `log_likelihood`, and `predict(steps)`.
+
+    Examples
+    --------
+    >>> track = hg.kalman([1, np.nan, 5], process_covariance=1, noise_covariance=1)
+    >>> track.smoothed.mean.ravel().round(2)
+    array([2., 3., 4.])
     """
     data = real_array(y, "y", missing=True)
     if data.ndim not in (1, 2) or not data.size:

@@ -78,6 +78,16 @@ def evidence(
         minutes, and probing less.
     probes, seed
         For the estimates. The standard error falls as 1/√probes; there are at most 1000.
+
+    Returns
+    -------
+    Evidence
+        `log_evidence`, its `standard_error`, and the posterior `mixture_weights`.
+
+    Examples
+    --------
+    >>> y = np.sin(np.arange(50) / 5) + np.random.default_rng(0).normal(0, 0.1, 50)
+    >>> log_evidence = float(hg.evidence(hg.Model(None, y)))
     """
     with one_blas_thread():
         return evidence_of(integrate(checked_model(model), solver, probes, seed), model)

@@ -52,6 +52,12 @@ def with_groups(
         `y_observed`, in `observed_data` too; `constant_data` then holds them on their grid.
     prior_draws, seed
         The number of draws from the prior, and the seed of all predictive draws.
+
+    Examples
+    --------
+    >>> y = np.sin(np.arange(50) / 5) + np.random.default_rng(0).normal(0, 0.1, 50)
+    >>> model = hg.Model(None, y)
+    >>> result = hg.with_groups(hg.sample(model, 100, seed=0), model, seed=0)
     """
     wanted = {
         one_of(name, "groups", GROUPS) for name in ([groups] if isinstance(groups, str) else groups)
@@ -117,11 +123,18 @@ def predict(
         are independent of the old.
     data_set : str, optional
         With several data sets, the one whose noise the new data share.
+    seed : int, optional
 
     Returns
     -------
     xarray.Dataset
         `signal` = A x and `y`, both (chain, draw, row), and complex if A is.
+
+    Examples
+    --------
+    >>> y = np.sin(np.arange(50) / 5) + np.random.default_rng(0).normal(0, 0.1, 50)
+    >>> model = hg.Model(None, y)
+    >>> new = hg.predict(hg.sample(model, 100, seed=0), model, np.eye(50)[:3], seed=0)
     """
     found, sets = fields.own_groups(result, model), {d.name: d for d in data_sets(model)}
     data = sets[one_of(data_set or (None if len(sets) > 1 else next(iter(sets))), "data_set", sets)]

@@ -82,9 +82,9 @@ def compare_hyperpriors(
 
     Examples
     --------
-    >>> y = np.sin(np.arange(100) / 10) + np.random.default_rng(0).normal(0, 0.1, 100)
+    >>> y = np.sin(np.arange(50) / 5) + np.random.default_rng(0).normal(0, 0.1, 50)
     >>> choices = {"default": {}, "known noise": {"noise_precision": 100}}
-    >>> latex = hg.compare_hyperpriors(hg.Model(None, y), choices).to_latex()
+    >>> table = hg.compare_hyperpriors(hg.Model(None, y), choices)
     """
     model = checked_model(model)
     models = models_under(model, usual_choices(model) if choices is None else choices)

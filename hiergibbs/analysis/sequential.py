@@ -53,6 +53,13 @@ class Sequential:
     ----------
     model : Model
         The first data, with Gaussian noise, one Gaussian prior and at most one further parameter.
+
+    Examples
+    --------
+    >>> A = np.random.default_rng(0).normal(size=(40, 5))
+    >>> y = A @ np.arange(5) + np.random.default_rng(1).normal(0, 0.1, 40)
+    >>> hg.Sequential(hg.Model(A[:20], y[:20])).update(A[20:], y[20:]).history["data"].tolist()
+    [20, 40]
     """
 
     def __init__(self, model: Model):

@@ -23,6 +23,11 @@ class Beta(Family):
         including the first success, as in `scipy.stats.geom`.
     trials : int or array_like
         For binomial data: one number, or one for each datum.
+
+    Examples
+    --------
+    >>> print(hg.conjugate.Beta(1, 1).update(7, trials=10).mean().round(3))
+    0.667
     """
 
     _shown = ("a", "b", "likelihood")
@@ -80,6 +85,11 @@ class Dirichlet(Family):
     ----------
     alpha : array_like
         A pseudocount of at least 0 for each category; improper while any is 0.
+
+    Examples
+    --------
+    >>> hg.conjugate.Dirichlet([1, 1, 1]).update([0, 2, 5]).mean().round(2)
+    array([0.1, 0.3, 0.6])
     """
 
     _shown = ("alpha",)

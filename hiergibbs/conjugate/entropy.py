@@ -40,7 +40,13 @@ def maximum_entropy(
 
     Returns
     -------
-    A SciPy distribution. A continuous one on positive values can be given as `precision=`.
+    SciPy distribution
+        A continuous one on positive values can be given as `precision=`.
+
+    Examples
+    --------
+    >>> hg.maximum_entropy(range(1, 7), mean=4.5).pmf([1, 6]).round(3)  # a loaded die
+    array([0.054, 0.347])
     """
     constraints, centre, scale = _constraints(dict(moments or {}), mean, variance)
     is_pair = isinstance(support, tuple | list) and len(support) == 2

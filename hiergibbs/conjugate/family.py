@@ -29,6 +29,11 @@ class Family(ABC):
 
     `known` stands for what else the likelihood needs, such as the number of trials. A value
     given to a method overrides the one given to the constructor. NaN data are missing.
+
+    Examples
+    --------
+    >>> hg.conjugate.Beta(1, 1).update([1, np.nan, 1]).predictive(trials=2).pmf([0, 1, 2]).round(2)
+    array([0.1, 0.3, 0.6])
     """
 
     _known: Mapping[str, Any] = {}

@@ -32,6 +32,11 @@ class Gamma(Family):
         y ~ Poisson(τ · exposure), or y ~ N(mean, 1/τ).
     **known
         `exposure` (1 by default) or `mean` (0 by default): one number, or one for each datum.
+
+    Examples
+    --------
+    >>> print(hg.conjugate.Gamma(1, 1).update([3, 6], exposure=2).mean().round(2))
+    2.0
     """
 
     _shown = ("shape", "rate", "likelihood")
@@ -93,6 +98,11 @@ class Wishart(Family):
         Give one. A singular `inverse_scale` is an improper limit.
     mean : array_like
         The known mean of the rows.
+
+    Examples
+    --------
+    >>> hg.conjugate.Wishart(2, np.eye(2)).update([[1, 0], [0, 3]]).mean().diagonal().round(2)
+    array([2. , 0.4])
     """
 
     _shown = ("df", "inverse_scale")

@@ -26,11 +26,17 @@ class Grid(Family):
     points : array_like or dict of array_like
         The increasing values of one parameter, passed by position, or of each named one.
         At most 2²⁴ points in all.
-    prior : optional
+    prior : array_like, callable, SciPy distribution or dict, optional
         Equal probabilities by default. An array of weights, or a function of the parameters
         giving a log density, is normalised over the grid. A SciPy distribution, or a dictionary
         of them, keeps its own normalisation, so the grid need only cover the posterior; `update`
         refuses a grid that cuts off 1% of that or is too coarse for it.
+
+    Examples
+    --------
+    >>> from scipy.stats import bernoulli
+    >>> hg.conjugate.Grid(bernoulli.logpmf, [0.25, 0.75]).update([1, 1]).weights.round(2)
+    array([0.1, 0.9])
     """
 
     def __init__(self, log_likelihood: Callable[..., Any], points: Any, prior: Any = None):

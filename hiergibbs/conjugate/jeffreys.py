@@ -37,8 +37,15 @@ def jeffreys_prior(
 
     Returns
     -------
-    For one parameter with finite total mass, a SciPy distribution, which can be given as
-    `precision=`. Otherwise an object with `logpdf` and `pdf` up to a constant factor.
+    distribution
+        For one parameter with finite mass, a SciPy distribution, which can be given as
+        `precision=`. Otherwise an object with `logpdf` and `pdf` up to a constant factor.
+
+    Examples
+    --------
+    >>> from scipy.stats import bernoulli
+    >>> print(hg.jeffreys_prior(bernoulli, (0, 1)).cdf(0.25).round(3))  # Beta(½, ½)
+    0.333
     """
     if (likelihood is None) == (information is None):
         raise ValueError("give exactly one of likelihood and information")

@@ -23,6 +23,12 @@ class Mixture(Family):
     components : sequence of Family
     weights : array_like, optional
         Nonnegative, and scaled to sum to one; equal by default.
+
+    Examples
+    --------
+    >>> either = hg.conjugate.Mixture([hg.conjugate.Beta(1, 3), hg.conjugate.Beta(3, 1)])
+    >>> either.update(1).weights.round(2)
+    array([0.25, 0.75])
     """
 
     _shown = ("components", "weights")
@@ -166,6 +172,10 @@ def beta_mixture(counts: Any, edges: Any = None, components: int = 3, **known: A
     components : int
     **known
         The `likelihood` and `trials` of each `Beta`.
+
+    Examples
+    --------
+    >>> prior = hg.conjugate.beta_mixture([5, 30, 10, 2, 8, 20, 4], components=2)
     """
     mass = probabilities(counts, "counts").ravel()
     edges = real_array(np.linspace(0, 1, mass.size + 1) if edges is None else edges, "edges")

@@ -36,6 +36,12 @@ class MultivariateNormal(Family):
     covariance, precision : array_like
         Give one: a matrix, its diagonal or a multiple of the identity. A singular covariance
         fixes some directions. A singular precision leaves some flat, which is improper.
+
+    Examples
+    --------
+    >>> x = hg.conjugate.MultivariateNormal([0, 0], covariance=1)
+    >>> x.update([3], A=[[1, 1]], noise_sd=1).mean().round(2)
+    array([1., 1.])
     """
 
     def __init__(self, mean: Any, covariance: Any = None, *, precision: Any = None):

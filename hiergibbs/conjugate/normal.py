@@ -30,6 +30,11 @@ class Normal(Family):
         Kept as the attributes `loc` and `sd`. `sd=inf` is the improper flat prior.
     noise_sd : float or array_like
         One number, or one for each datum; give it here or to each method.
+
+    Examples
+    --------
+    >>> print(hg.conjugate.Normal(0, 1, noise_sd=1).update([2, 4]).mean().round(2))
+    2.0
     """
 
     _shown = ("loc", "sd")
@@ -77,6 +82,11 @@ class NormalGamma(Family):
         Kept as the attribute `loc`.
     count, shape, rate : float
         Improper unless all are positive. `NormalGamma(0, 0, -0.5, 0)` is the prior 1/τ.
+
+    Examples
+    --------
+    >>> hg.conjugate.NormalGamma(0, 0, -0.5, 0).update([1, 3, 5]).mean().round(2)
+    array([3.  , 0.25])
     """
 
     _shown = ("loc", "count", "shape", "rate")

@@ -29,6 +29,13 @@ class Quadrature(Family):
         As for `Grid`. Where it is NaN the likelihood is taken as zero.
     prior : SciPy distribution, or dict of them
         Of one parameter, passed by position, or of each named one; they are independent.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> centre = hg.conjugate.Quadrature(stats.cauchy.logpdf, stats.norm(0, 10))
+    >>> print(f"{centre.update([4.1, 5.3, 4.8, 19.0]).mean():.1f}")
+    4.8
     """
 
     def __init__(self, log_likelihood: Callable[..., Any], prior: Any):

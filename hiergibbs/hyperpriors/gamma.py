@@ -64,6 +64,10 @@ class Gamma(GammaOnPrecision):
     shape : float
     rate : float
         In squared units of the quantity whose precision this is, so no rate is vague in all units.
+
+    Examples
+    --------
+    >>> noise = hg.GaussianNoise(precision=hg.Gamma(2, 0.02))  # a mean precision of 100
     """
 
     shape: float
@@ -74,7 +78,14 @@ class Gamma(GammaOnPrecision):
 class InverseGamma(GammaOnPrecision):
     """An inverse Gamma prior on the variance: p(v) ∝ v^(-shape - 1) · exp(-scale / v).
 
-    It equals ``Gamma(shape, scale)`` on the precision.
+    Parameters
+    ----------
+    shape, scale : float
+        As in ``Gamma(shape, rate=scale)`` on the precision, which is the same prior.
+
+    Examples
+    --------
+    >>> noise = hg.GaussianNoise(precision=hg.InverseGamma(3, 0.02))  # a mean variance of 0.01
     """
 
     shape: float

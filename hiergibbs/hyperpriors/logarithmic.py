@@ -14,7 +14,16 @@ from hiergibbs.validation import Array, number
 
 @dataclass(frozen=True)
 class LogNormal(PositiveFamily):
-    """A log-normal prior on the precision: log τ ~ N(mu, sigma²)."""
+    """A log-normal prior on the precision: log τ ~ N(mu, sigma²).
+
+    Parameters
+    ----------
+    mu, sigma : float
+
+    Examples
+    --------
+    >>> noise = hg.GaussianNoise(precision=hg.LogNormal(np.log(100), 1))  # σ is about 0.1
+    """
 
     mu: float
     sigma: float
@@ -96,7 +105,16 @@ class FlatInLogarithm(PositiveFamily):
 
 @dataclass(frozen=True)
 class LogUniform(FlatInLogarithm):
-    """A prior on the precision with log τ uniform between log(lower) and log(upper)."""
+    """A prior on the precision with log τ uniform between log(lower) and log(upper).
+
+    Parameters
+    ----------
+    lower, upper : float
+
+    Examples
+    --------
+    >>> noise = hg.GaussianNoise(precision=hg.LogUniform(1, 1e4))  # σ from 0.01 to 1
+    """
 
     lower: float
     upper: float
@@ -106,8 +124,15 @@ class LogUniform(FlatInLogarithm):
 class Jeffreys(FlatInLogarithm):
     """The scale-invariant prior p(τ) ∝ 1/τ, optionally between bounds on the precision.
 
-    Without an upper bound it gives a proper posterior only for the noise, and only with more data
-    than unknowns. Without both bounds there is no evidence, and there are no prior draws.
+    Parameters
+    ----------
+    lower, upper : float
+        Without `upper` the posterior is proper only for the noise, and only with more data than
+        unknowns. Without both there is no evidence, and there are no prior draws.
+
+    Examples
+    --------
+    >>> noise = hg.GaussianNoise(precision=hg.Jeffreys(upper=1e6))  # σ ≥ 0.001
     """
 
     lower: float = 0.0

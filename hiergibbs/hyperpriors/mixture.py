@@ -23,6 +23,10 @@ class Mixture(Hyperprior):
     components : sequence of hyperpriors or frozen SciPy distributions
     weights : sequence of positive numbers, optional
         Scaled to sum to one; equal by default.
+
+    Examples
+    --------
+    >>> either = hg.Mixture([hg.HalfNormal(0.1), hg.HalfCauchy(10)], weights=[0.9, 0.1])
     """
 
     parts: tuple[Hyperprior, ...]

@@ -55,8 +55,14 @@ class HalfT(OnStandardDeviation):
 class HalfCauchy(HalfT):
     """A half-Cauchy prior on the standard deviation: p(σ) ∝ 1 / (1 + σ²/scale²).
 
-    Its median is `scale`. It is flat towards zero and heavy-tailed, so a scale wrong by orders of
-    magnitude still yields to the data.
+    Parameters
+    ----------
+    scale : float
+        The median of σ. The tail is heavy, so one wrong by orders of magnitude yields to the data.
+
+    Examples
+    --------
+    >>> prior = hg.GMRF(100, precision=hg.HalfCauchy(0.1))
     """
 
     scale: float
@@ -70,7 +76,16 @@ class HalfCauchy(HalfT):
 
 @dataclass(frozen=True)
 class HalfStudentT(HalfT):
-    """A half-t prior on the standard deviation: p(σ) ∝ (1 + σ²/(df · scale²))^(-(df + 1)/2)."""
+    """A half-t prior on the standard deviation: p(σ) ∝ (1 + σ²/(df · scale²))^(-(df + 1)/2).
+
+    Parameters
+    ----------
+    df, scale : float
+
+    Examples
+    --------
+    >>> prior = hg.GMRF(100, precision=hg.HalfStudentT(3, 0.1))
+    """
 
     df: float
     scale: float
@@ -91,7 +106,16 @@ class HalfStudentT(HalfT):
 
 @dataclass(frozen=True)
 class HalfNormal(OnStandardDeviation):
-    """A half-normal prior on the standard deviation: p(σ) ∝ exp(-σ² / (2 · scale²))."""
+    """A half-normal prior on the standard deviation: p(σ) ∝ exp(-σ² / (2 · scale²)).
+
+    Parameters
+    ----------
+    scale : float
+
+    Examples
+    --------
+    >>> noise = hg.GaussianNoise(precision=hg.HalfNormal(0.1))  # σ < 0.2 with probability 0.95
+    """
 
     scale: float
 
@@ -117,7 +141,16 @@ class HalfNormal(OnStandardDeviation):
 
 @dataclass(frozen=True)
 class PC(OnStandardDeviation):
-    """The penalised-complexity prior: σ is exponential with P(σ > sd) = probability."""
+    """The penalised-complexity prior: σ is exponential with P(σ > sd) = probability.
+
+    Parameters
+    ----------
+    sd, probability : float
+
+    Examples
+    --------
+    >>> prior = hg.GMRF(100, precision=hg.PC(sd=2, probability=0.01))  # steps of sd under 2
+    """
 
     sd: float
     probability: float = 0.05

@@ -27,6 +27,10 @@ class Component(Immutable):
         `Flat` by default.
     adds_to : {"y", "x"}
         With "x", B u is an unknown part of the prior mean, and the reported x includes it.
+
+    Examples
+    --------
+    >>> components = {"background": hg.Component(1.0), "drift": hg.Component(np.arange(50))}
     """
 
     # Of point sources: the u about which B is linear, the map from u to x, and the labels of u.

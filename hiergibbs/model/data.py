@@ -33,6 +33,12 @@ class Data(Immutable):
     name : str, optional
         The precision is reported as ``f"{name}_noise_precision"``. The default names are
         "y1", "y2", ….
+
+    Examples
+    --------
+    >>> y = np.sin(np.arange(50) / 5) + np.random.default_rng(0).normal(0, 0.1, 50)
+    >>> total = hg.Data(np.ones((1, 50)), [9.5], hg.GaussianNoise(0.1, precision=1), "total")
+    >>> model = hg.Model([hg.Data(None, y, name="points"), total])
     """
 
     def __init__(

@@ -54,6 +54,10 @@ class Model(Immutable):
         Restrict the prior on x to x ≥ 0. Components stay free.
     spacing : float or tuple of float, optional
         As in `GMRF`, for a grid prior that has none of its own.
+
+    Examples
+    --------
+    >>> model = hg.Model(hg.Convolution([0.25, 0.5, 0.25], 5), [1, 3, 6, 4, 1], hg.GMRF(5))
     """
 
     system: System

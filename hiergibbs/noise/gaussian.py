@@ -58,6 +58,11 @@ class GaussianNoise(Immutable):
     correlation : bool
         Infer the correlation between neighbouring errors. It needs a blur, and combines with
         `sd` and with missing data; mask saturated data and outliers.
+
+    Examples
+    --------
+    >>> as_stated = hg.GaussianNoise(sd=[0.1, 0.1, 0.3], precision=1)
+    >>> camera = hg.GaussianNoise(growth=True, outliers=True, saturation=4095)
     """
 
     factor: Factor = GAUSSIAN

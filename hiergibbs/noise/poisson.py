@@ -39,6 +39,10 @@ class PoissonNoise(GaussianNoise):
     A prior in place of a number infers it, as `noise_gain`, `noise_offset` or `noise_read_sd`.
     The likelihood is exact, except that a given read noise of at least 1.5 photons is treated by
     the shifted Poisson (Snyder, Hammoud and White 1993).
+
+    Examples
+    --------
+    >>> camera = hg.PoissonNoise(gain=hg.LogUniform(0.5, 10), offset=100, read_sd=3)
     """
 
     is_counts = True

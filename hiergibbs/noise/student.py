@@ -25,6 +25,10 @@ class StudentNoise(GaussianNoise):
         The degrees of freedom; smaller values expect more outliers.
     sd, precision, saturation
         As for `GaussianNoise`. `noise_sd` = λ^-½ is the scale of the t distribution.
+
+    Examples
+    --------
+    >>> model = hg.Model(None, [1.0, 1.2, 9.0, 1.5, 1.6], noise=hg.StudentNoise(df=3))
     """
 
     def __init__(

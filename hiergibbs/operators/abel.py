@@ -19,7 +19,7 @@ class Abel(MatrixOperator):
 
     Examples
     --------
-    >>> (Abel(3) @ np.ones(3)).round(2)
+    >>> (hg.Abel(3) @ np.ones(3)).round(2)
     array([5.  , 4.58, 3.  ])
     """
 

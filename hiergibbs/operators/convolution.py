@@ -46,6 +46,11 @@ class Convolution(StructuredOperator):
         For an open boundary; by default ``min(16, n // 2)`` in 2-D and ``min(6, n // 2)`` in 3-D.
         Giving one makes a 1-D domain periodic too. It may grow the domain to 2²⁵ points, or to
         eight times what the PSF reaches.
+
+    Examples
+    --------
+    >>> hg.Convolution([0.25, 0.5, 0.25], 4, "zero") @ np.array([4, 8, 4, 4])
+    array([4., 6., 5., 3.])
     """
 
     is_stationary = True

@@ -38,7 +38,7 @@ class Decay(MatrixOperator):
 
     Examples
     --------
-    >>> (Decay([0, 1, 2], lifetimes=[1, 10]) @ np.array([5, 0])).round(2)
+    >>> (hg.Decay([0, 1, 2], lifetimes=[1, 10]) @ np.array([5, 0])).round(2)
     array([5.  , 1.84, 0.68])
     """
 

@@ -24,6 +24,11 @@ class Kronecker(StructuredOperator):
     ----------
     *matrices : array_like or sparse matrix
         One for each axis.
+
+    Examples
+    --------
+    >>> hg.Kronecker(np.ones((1, 2)), np.eye(3)) @ np.arange(6)  # sums the two rows
+    array([3., 5., 7.])
     """
 
     def __init__(self, *matrices: Any) -> None:

@@ -25,7 +25,9 @@ class Parametric(Immutable):
 
     Examples
     --------
-    >>> psf = Parametric(lambda width: bell(31, width), width=LogUniform(1, 8))  # doctest: +SKIP
+    >>> t = np.arange(10)
+    >>> psf = hg.Parametric(lambda tau: np.exp(-t / tau) / tau, tau=hg.LogUniform(1, 3))
+    >>> A = hg.Convolution(psf, 100, center=0)
     """
 
     def __init__(self, function: Callable[..., Any], /, **priors: Any) -> None:

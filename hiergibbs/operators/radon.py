@@ -40,7 +40,7 @@ class Radon(StructuredOperator):
 
     Examples
     --------
-    >>> A = Radon((64, 64), angles=np.arange(0, 180, 10))
+    >>> A = hg.Radon((64, 64), angles=np.arange(0, 180, 10))
     >>> (A @ np.ones(64 * 64)).reshape(A.frame_shape).shape
     (64, 18)
     """

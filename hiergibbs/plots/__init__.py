@@ -33,7 +33,7 @@ def plot(result: Any, *, figure: FigureBase | None = None) -> Figure:
 
     Examples
     --------
-    >>> y = np.sin(np.arange(100) / 10) + np.random.default_rng(0).normal(0, 0.1, 100)
+    >>> y = np.sin(np.arange(50) / 5) + np.random.default_rng(0).normal(0, 0.1, 50)
     >>> figure = hg.plot(hg.estimate(hg.Model(None, y)))
     """
     sections = _sections(result)

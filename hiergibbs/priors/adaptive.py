@@ -42,8 +42,7 @@ class Adaptive(Smooth):
 
     Examples
     --------
-    >>> steps = np.repeat([0.0, 1.0], 50) + np.random.default_rng(0).normal(0, 0.1, 100)
-    >>> result = hg.sample(hg.Model(None, steps, hg.Adaptive(100)), 50, seed=0)
+    >>> prior = hg.Adaptive((64, 64), nonnegative=True)
     """
 
     factor = Factor()  # the one that is used depends on the domain

@@ -94,8 +94,7 @@ class Horseshoe(LocalScalePrior):
 
     Examples
     --------
-    >>> steps = np.repeat([0.0, 1.0], 20) + np.random.default_rng(0).normal(0, 0.1, 40)
-    >>> result = hg.sample(hg.Model(None, steps, hg.Horseshoe(40)), 50, seed=0)
+    >>> spikes = hg.Horseshoe(100, order=0)
     """
 
     factor = HorseshoeMixing()

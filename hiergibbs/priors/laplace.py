@@ -79,8 +79,7 @@ class Laplace(LocalScalePrior):
 
     Examples
     --------
-    >>> steps = np.repeat([0.0, 1.0], 20) + np.random.default_rng(0).normal(0, 0.1, 40)
-    >>> result = hg.sample(hg.Model(None, steps, hg.Laplace(40)), 50, seed=0)
+    >>> edges = hg.Laplace((64, 64))
     """
 
     factor = LaplaceMixing()

@@ -65,9 +65,8 @@ class Matern(Prior):
 
     Examples
     --------
-    >>> t = np.random.default_rng(0).uniform(0, 10, 30)
-    >>> y = np.sin(t) + np.random.default_rng(1).normal(0, 0.1, 30)
-    >>> result = hg.estimate(hg.Model(None, y, hg.Matern(t, nu=2.5)))
+    >>> on_a_grid = hg.Matern((64, 64), length=10)
+    >>> at_points = hg.Matern(np.array([0.0, 0.4, 1.5, 1.7]), nu=2.5)
     """
 
     shape: Shape

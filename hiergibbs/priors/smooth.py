@@ -40,8 +40,7 @@ class Smooth(GMRF):
 
     Examples
     --------
-    >>> Smooth((64, 64), length=2)
-    Smooth((64, 64), length=2.0, boundary=None, precision=None)
+    >>> prior = hg.Smooth((64, 64), length=2)
     """
 
     keeps_unknowns = True

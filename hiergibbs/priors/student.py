@@ -20,8 +20,7 @@ class Student(LocalScalePrior):
 
     Examples
     --------
-    >>> steps = np.repeat([0.0, 1.0], 20) + np.random.default_rng(0).normal(0, 0.1, 40)
-    >>> result = hg.sample(hg.Model(None, steps, hg.Student(40, df=2)), 50, seed=0)
+    >>> steps = hg.Student(100, df=2)
     """
 
     def __init__(

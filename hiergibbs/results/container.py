@@ -42,7 +42,8 @@ def traces(result: Any) -> Any:
 
     Examples
     --------
-    >>> arviz.plot_trace(traces(result))  # doctest: +SKIP
+    >>> y = np.sin(np.arange(50) / 5) + np.random.default_rng(0).normal(0, 0.1, 50)
+    >>> scales = hg.traces(hg.sample(hg.Model(None, y), 100, seed=0))
     """
     groups = groups_of(result)
     posterior, estimate = (groups.get(name, xr.Dataset()) for name in ("posterior", "estimate"))

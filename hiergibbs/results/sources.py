@@ -32,7 +32,11 @@ def source_table(result: Any, name: str | None = None) -> pd.DataFrame:
 
     Examples
     --------
-    >>> source_table(result).to_csv("stars.csv")  # doctest: +SKIP
+    >>> psf, y = hg.psf.gaussian(1.5, 11), np.random.default_rng(0).normal(np.arange(60) / 9, 0.1)
+    >>> y[20:31] += 50 * psf
+    >>> fit = hg.deconvolve(y, psf, prior=hg.GMRF(60), components={"peaks": hg.PointSources()})
+    >>> hg.source_table(fit)["position"].round().tolist()
+    [25.0]
     """
     estimate = result if isinstance(result, xr.Dataset) else groups_of(result)["estimate"]
     names = [n[:-7] for n in map(str, estimate.dims) if n.endswith("_source")]

@@ -109,6 +109,12 @@ def sample(
     -------
     xarray.DataTree, or arviz.InferenceData on ArviZ 0.23
         Ctrl-C returns the draws so far.
+
+    Examples
+    --------
+    >>> y = np.sin(np.arange(50) / 5) + np.random.default_rng(0).normal(0, 0.1, 50)
+    >>> hg.sample(hg.Model(None, y), 100, seed=0)["posterior"]["x"].shape
+    (4, 100, 50)
     """
     checked_model(model)
     options = RunOptions(

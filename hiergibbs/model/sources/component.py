@@ -47,10 +47,7 @@ class PointSources(Component):
 
     Examples
     --------
-    >>> psf, y = hg.psf.gaussian(1.5, (11, 11)), np.random.default_rng(0).normal(0, 1, (24, 24))
-    >>> y[5:16, 8:19] += 500 * psf
-    >>> result = hg.deconvolve(y, psf, components={"stars": hg.PointSources()}, draws=20, seed=0)
-    >>> table = hg.source_table(result)
+    >>> components = {"stars": hg.PointSources([(10, 13), (40, 22)], separate=True)}
     """
 
     def __init__(self, positions: Any = None, *, separate: bool = False) -> None:
