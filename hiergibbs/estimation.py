@@ -144,20 +144,21 @@ def _summary(quadrature: Quadrature, always_checks: bool) -> Summary:
         spreads.append(np.log(high / low) / 2 if model.keeps_data_terms else np.inf)
     if isinstance(quadrature, ExpectedQuadrature):  # it knows how far γ and ℓ together move x
         spreads[1:] = [quadrature.spread / 2]
-    if is_gaussian := max(spreads) <= GAUSSIAN_SPREAD:
-        ends = [mean - NORMAL_REACH * sd, mean + NORMAL_REACH * sd]
-    else:
+    ends = []
+    if max(spreads) > GAUSSIAN_SPREAD:
         ends = [*mixture_quantiles(mixture.gaussians, np.array([TAIL, 1 - TAIL]), mean, sd)]
-    fields = {
-        name: [values[part.span].reshape(part.shape) for values in (mean, sd, *ends)]
-        for name, part in model.parts.items()
-    }
+    del mixture  # it holds the moments at each node
     pairs = zip(model.system.terms, quadrature.sd_quantiles(SD_LEVELS), strict=True)
     quantiles = {f"{t.name}_sd": own for t, own in pairs if t.name in model.system.hyperpriors}
     quantiles |= quadrature.parameter_quantiles(SD_LEVELS)
     route = quadrature.solver_name
     is_costly = route == "spectral" and not model.parameters and mean.size > _MOST_CHECKED
     fit = None if is_costly and not always_checks else _checked(quadrature, mean)
+    is_gaussian, ends = not ends, ends or [mean - NORMAL_REACH * sd, mean + NORMAL_REACH * sd]
+    fields = {
+        name: [values[part.span].reshape(part.shape) for values in (mean, sd, *ends)]
+        for name, part in model.parts.items()
+    }
     return Summary(fields, quantiles, is_gaussian, route, fit, getattr(quadrature, "sd_error", 0.0))
 
 

@@ -10,7 +10,6 @@ are rebuilt at their own posterior's centre until it stays, as in the EM algorit
 and Rubin 1977). E|e|² is a mean over seeded draws, whose error falls with the number of modes.
 """
 
-import gc
 import math
 from collections.abc import Callable
 from copy import copy
@@ -29,7 +28,7 @@ from hiergibbs.marginal.quadrature import Quadrature
 from hiergibbs.model import Model
 from hiergibbs.operators.linear_map import is_constant
 from hiergibbs.solvers.embedded import EmbeddedSolver
-from hiergibbs.solvers.embedded.imputation import Completion, MissingDataImputer
+from hiergibbs.solvers.embedded.imputation import Completion
 from hiergibbs.solvers.embedded.structure import recognise
 from hiergibbs.solvers.embedded.variances import frame_variances
 from hiergibbs.solvers.spectral.curves import Curves
@@ -44,7 +43,7 @@ _PROBED_POINTS, _MOST_PROBES = 2**21, 256
 _SEARCH_ERROR, _ROUGH = 0.001, 50  # of a solve, in sd per √point; its factor in the first round
 _FINAL_ERROR, _FAR = 0.02, 0.02
 _SOLVED_POINTS, _MOST_NODES = 2**19, (6, 32)  # so many nodes get a mean of x of their own
-_LARGE, _MOST_POINTS = 2**21, 2**26
+_MOST_POINTS = 2**25
 
 
 def can_impute(model: Model) -> bool:
@@ -84,7 +83,7 @@ class ExpectedQuadrature(Quadrature):
         self.model, self._source = model, EmbeddedSolver(model.system)
         self._bins = ModeBins(self._source, bool(model.parameters))
         self._system = replace(model.system, log_constant=lambda: 0.0)  # g has all that varies
-        self._lender: tuple[Point, MissingDataImputer] | None = None
+        self._lender: tuple[Point, Any] | None = None  # a preconditioner, and where it is best
         self._completion = self._source.imputer.start
         self._tolerance = _SEARCH_ERROR * math.sqrt(model.system.size)
         self._settle()
@@ -146,6 +145,7 @@ class ExpectedQuadrature(Quadrature):
         if tolerance:
             noise = math.exp(point.log_noise_precision)
             self._completion = self._completed(solver, noise, *point[1:], tolerance)
+            self._source.imputer.start = solver.imputer.start = self._completion  # frees the last
         return solver
 
     def _completed(
@@ -157,15 +157,12 @@ class ExpectedQuadrature(Quadrature):
         tolerance: float,
         rng: np.random.Generator | None = None,
     ) -> Completion:
-        point, imputer = (
-            Point(0.0, log_ratio, t),
-            solver.imputer.anchored(log_ratio, self._completion),
-        )
-        if not self._lender or self._bins.distance(point, self._lender[0]) > _SAME_PRECONDITIONER:
-            self._lender = point, imputer
-            if solver.system.size > _LARGE:
-                gc.collect()  # a cache of preconditioners refers back to its owner
-        solver.imputer = imputer.pinned(self._lender[1])
+        point = Point(0.0, log_ratio, t)
+        if self._lender and self._bins.distance(point, self._lender[0]) > _SAME_PRECONDITIONER:
+            self._lender = None
+        imputer = solver.imputer.anchored(log_ratio, self._completion)
+        solver.imputer = imputer.pinned(self._lender[1] if self._lender else None)
+        self._lender = self._lender or (point, solver.imputer.fixed)
         return solver.imputer.complete(noise, log_ratio, rng, tolerance)
 
     def _moments(self, t: float, node: RatioNode, factors: Array) -> tuple[Array, Array]:
@@ -205,6 +202,7 @@ class ExpectedQuadrature(Quadrature):
                 others = (self._error(solver, point, k)[1] for k in range(len(fills), probes))
                 correction, last = sum(own - error for own in others) / probes, None
             self._take(solver, error if correction is None else error + correction)
+            del solver
             step, is_first = np.subtract(self.centre, point), distance == math.inf
             distance, stride = self._bins.distance(self.centre, point), step
             shrinkage = 1 / (1 + odds)

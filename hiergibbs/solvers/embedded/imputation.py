@@ -56,6 +56,7 @@ class MissingDataImputer:
         self._at_free = self._grid.take(embedding.free)
         self._anchor = 0.0
         self._lender: MissingDataImputer | None = None
+        self.fixed: SchwarzPreconditioner | None = None
         self.start = self._completion(np.zeros(embedding.size))
 
     def anchored(self, log_ratio: float, start: Completion) -> Self:
@@ -76,12 +77,11 @@ class MissingDataImputer:
         other._lender, other.start = lender, self._completion(lender.start.fill)
         return other
 
-    def pinned(self, lender: "MissingDataImputer") -> Self:
-        """Return an imputer that has the preconditioner of another's anchor at every ratio."""
+    def pinned(self, fixed: SchwarzPreconditioner | None) -> Self:
+        """Return an imputer with one preconditioner for every ratio; None is that of its anchor."""
         other = copy(self)
         if self.embedding.size:
-            fixed = lender.preconditioner(lender._anchor)
-            other._preconditioners = lambda _: fixed
+            other.fixed = fixed or self._build_preconditioner(self._anchor)
         return other
 
     def complete(
@@ -175,6 +175,8 @@ class MissingDataImputer:
 
     def preconditioner(self, log_ratio: float) -> SchwarzPreconditioner:
         """Return the preconditioner of the nearest whole step in log γ from the anchor."""
+        if self.fixed is not None:
+            return self.fixed
         if self._lender is not None:
             return self._lender.preconditioner(log_ratio)
         return self._preconditioners(self._anchor + round(log_ratio - self._anchor))
