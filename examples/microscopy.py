@@ -21,7 +21,7 @@ stack = 100 + 2 * np.random.default_rng(0).poisson(light / 2)
 regions = {"bright": distances[0] < 0.48, "faint": distances[1] < 0.48}
 noise = hg.PoissonNoise(gain=2, offset=100)
 result = hg.deconvolve(
-    stack, psf, noise=noise, spacing=voxel, regions=regions, draws=40, chains=1, seed=0
+    stack, psf, noise=noise, spacing=voxel, regions=regions, draws=30, chains=1, seed=0
 )
 for name, mask in regions.items():
     own = result["estimate"].sel(region=name)

@@ -222,8 +222,8 @@ def _whole(source: str, contents: Contents) -> Any:
     return table.values(table.usable)
 
 
-def read_psf_values(source: str, options: Deconvolve) -> tuple[np.ndarray, bool]:
-    """Read the point-spread function; also return whether its scale is a picture's."""
+def read_psf_values(source: str, options: Deconvolve) -> Contents:
+    """Read the point-spread function, as one grey array."""
     column = options.psf_column
     contents = _read(source, options, is_complete=True)
     psf = contents.values
@@ -241,7 +241,7 @@ def read_psf_values(source: str, options: Deconvolve) -> tuple[np.ndarray, bool]
         psf = np.nan_to_num(psf)  # a transparent pixel passes no light
     if np.iscomplexobj(psf) or not np.isfinite(psf).all() or not psf.any():
         raise ValueError(f"{source}: the PSF must be real, finite and not all zero")
-    return psf.astype(float), contents.is_integer_picture
+    return replace(contents, values=psf.astype(float))
 
 
 def read_regions(source: str, options: Options, grid: tuple[int, ...]) -> np.ndarray:

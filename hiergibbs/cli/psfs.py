@@ -26,7 +26,7 @@ def blur_of(data: Measurement, options: Deconvolve) -> tuple[Measurement, dict[s
     given = numbers(options.spacing, "--spacing") if options.spacing else ()
     center, is_bead = None, False
     if options.psf:
-        psf, is_bead = _read_psf(options.psf, options)
+        psf, is_bead = _read_psf(options.psf, header, options)
     elif not (given or header.voxel_size("YX")):
         raise ValueError(_NO_VOXEL_SIZE.format(options.image))
     else:
@@ -47,17 +47,25 @@ def blur_of(data: Measurement, options: Deconvolve) -> tuple[Measurement, dict[s
     return data, {"psf": psf, "center": center, "spacing": steps}, is_fluorescence
 
 
-def _read_psf(source: str, options: Deconvolve) -> tuple[np.ndarray, bool]:
+def _read_psf(source: str, header: TiffHeader, options: Deconvolve) -> tuple[np.ndarray, bool]:
     """Return the PSF and whether it was a bead; say if it is scaled or does not sum to one."""
-    psf, is_integer_picture = read_psf_values(source, options)
+    contents = read_psf_values(source, options)
+    psf = contents.values
     is_placed = (options.center or "peak").lower() != "peak"
     if options.bead or background_level(psf):
         if is_placed:
             raise ValueError(f"{source} lies on a background; subtract it, or leave out --center")
+        if isinstance(contents.header, TiffHeader) and not options.spacing:
+            own, wanted = (h.voxel_size("ZYX"[-psf.ndim :]) for h in (contents.header, header))
+            if own and wanted and not np.allclose(own, wanted, rtol=0.02):
+                raise ValueError(
+                    f"{source} has voxels of {own} µm, but the data have {wanted}; resample it "
+                    "or, if a file is wrong, give the true --voxel-size of both"
+                )
         print("The PSF is taken from a raw bead: background removed, centred and normalized.")
         return from_bead(psf), True
     total, normalize = psf.sum(), options.normalize_psf
-    if normalize or (normalize is None and is_integer_picture):
+    if normalize or (normalize is None and contents.is_integer_picture):
         if not total > 0:
             raise ValueError(f"{source}: a PSF that sums to {total:g} cannot be normalized")
         print(f"The PSF was divided by its sum, {total:g}.")

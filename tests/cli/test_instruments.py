@@ -109,13 +109,17 @@ def test_imagej_and_other_units_and_a_confocal(asked):
     assert asked(f"in.tif {OPTICS} --wavelength 520 --voxel-size 0.1,0.1")["channel_axis"] == 0
 
 
-def test_a_raw_bead_serves_as_the_psf(asked):
+def test_a_raw_bead_serves_as_the_psf(asked, capsys):
     bead = RNG.poisson(100 + 3e4 * np.roll(hg.psf.gaussian(1.5, (32, 32)), 7, 0)).astype("u2")
     tifffile.imwrite("bead.tif", bead)
     tifffile.imwrite("in.tif", IMAGE)
     given = asked("in.tif --psf bead.tif")
     assert_array_equal(given["psf"], hg.psf.from_bead(bead))
     assert given["prior"].nonnegative
+    save_ome(IMAGE, "YX")
+    tifffile.imwrite("bead.tif", bead, imagej=True, resolution=(10, 10), metadata={"unit": "um"})
+    assert run("in.tif --psf bead.tif") == 1
+    assert "voxels of (0.1, 0.1) µm, but the data have (0.2, 0.2)" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("offset", [0, 100, 2000])
