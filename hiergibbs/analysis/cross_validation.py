@@ -32,7 +32,7 @@ _TABLE = np.linspace(0, 1, 65)
 def leave_one_out(model: Model, *, solver: str = "auto") -> xr.Dataset:
     """Return log p(yᵢ | all other data) for each datum, with x and all else integrated out.
 
-    It is exact also where single data have so much say that `arviz.loo` warns of Pareto shapes.
+    It is exact also where single data weigh so much that `arviz.loo` warns of large Pareto shapes.
 
     Parameters
     ----------

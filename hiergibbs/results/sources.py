@@ -19,7 +19,7 @@ def source_table(result: Any, name: str | None = None) -> pd.DataFrame:
     Parameters
     ----------
     result
-        What `deconvolve`, `sample` or `estimate` returned, or a store opened by xarray.
+        What `deconvolve` or `sample` returned, or a store opened by xarray.
     name
         That of the component; by default the first.
 
@@ -32,9 +32,9 @@ def source_table(result: Any, name: str | None = None) -> pd.DataFrame:
 
     Examples
     --------
-    >>> psf, y = hg.psf.gaussian(1.5, 11), np.random.default_rng(0).normal(np.arange(60) / 9, 0.1)
-    >>> y[20:31] += 50 * psf
-    >>> fit = hg.deconvolve(y, psf, prior=hg.GMRF(60), components={"peaks": hg.PointSources()})
+    >>> psf, peaks = hg.psf.gaussian(1.5, 11), {"peaks": hg.PointSources()}
+    >>> y = np.random.default_rng(0).normal(np.arange(60) / 9 + 50 * np.pad(psf, (20, 29)), 0.1)
+    >>> fit = hg.deconvolve(y, psf, prior=hg.GMRF(60), components=peaks, draws=50, seed=0)
     >>> hg.source_table(fit)["position"].round().tolist()
     [25.0]
     """
