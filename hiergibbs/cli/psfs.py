@@ -103,6 +103,7 @@ def _from_optics(
     if is_confocal or options.excitation:
         lasers = header.wavelengths("Excitation")
         excited = _wavelengths(options.excitation, "--excitation", lasers, count)
+    assert options.na is not None
     immersion: Any = options.immersion
     immersion = immersion if immersion.isalpha() else numbers(immersion, "--immersion")[0]
     spacing = np.resize(spacing, len(data.grid))

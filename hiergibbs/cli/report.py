@@ -160,7 +160,8 @@ def _row(name: str, draws: np.ndarray) -> tuple[str, str, str, str, str]:
 
 def _undrawn_rows(estimate: xr.Dataset, posterior: xr.Dataset) -> list[tuple[str, ...]]:
     """Describe what has no draws: backgrounds when x has none, and all of a quick look."""
-    batch, rows = batch_dim(estimate), []
+    batch = batch_dim(estimate)
+    rows: list[tuple[str, ...]] = []
     labels = [f" [{label}]" for label in estimate[batch].values[:_MOST_LISTED]] if batch else [""]
     for key in ("noise_sd_median", "prior_sd_median", "background_mean"):
         name, kind = key.rsplit("_", 1)

@@ -99,6 +99,7 @@ class TestFormats:
         assert fits.getheader("out/mean.fits")["CRVAL1"] == 83.6
         assert_array_equal(tifffile.imread("out.tif"), fits.getdata("out/mean.fits"))
 
+    @pytest.mark.filterwarnings("ignore:The data do not determine prior_sd")
     def test_table_with_error_bars_and_a_causal_response(self):
         rng = np.random.default_rng(0)
         time, sd, response = np.arange(40) / 4, rng.uniform(0.05, 0.2, 40), [0.6, 0.3, 0.1]
