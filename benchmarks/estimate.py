@@ -36,7 +36,7 @@ CASES = {
         ((1021, 997), "tilted 41²", 0.1, ""),
         ((48, 128, 128), "Gaussian 13×9²", 0.02, ""),
     ],
-    "memory": [((4096, 4096), "tilted 15²", 0.01, "quick=True")],
+    "memory": [((n, n), "tilted 15²", 0.01, "quick=True") for n in (2048, 4096)],
     "error": [
         ((96, 96), "tilted 7²", 0.01, "GMRF, hole, error bars"),
         ((96, 96), "diagonal 7²", 0.002, "GMRF, 5% missing"),

@@ -11,7 +11,7 @@ and Rubin 1977). E|e|² is a mean over seeded draws, whose error falls with the 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -109,7 +109,7 @@ class ExpectedQuadrature(Quadrature):
         source = CurvesOnly(self._system, curves)
         return source, Marginal(source)
 
-    def condensed(self) -> list[tuple[Callable[[], tuple[Array, Array]], RatioNode]]:
+    def condensed(self) -> Sequence[tuple[Callable[[], tuple[Array, Array]], RatioNode]]:
         """Return a short rule over ℓ and γ, and what gives the moments of x at each node."""
         pairs = [(_t(n.values), own) for n in self.nodes for own in n.marginal.condensed(n.weight)]
         points = np.array([(own.log_ratio, t) for t, own in pairs])
@@ -173,8 +173,8 @@ class ExpectedQuadrature(Quadrature):
         self._completion, variances = self._central
         solver = self._solver_at(point, _FINAL_ERROR * is_far)
         mean = solver.system.readout(solver.field(self._completion, 1.0, node.log_ratio, None))
-        factors = np.where(solver.system.terms[0].weights > 0, *factors)
-        return mean, np.pad(variances * factors, (0, len(mean) - len(variances)))
+        variances = variances * np.where(solver.system.terms[0].weights > 0, factors[0], factors[1])
+        return mean, np.pad(variances, (0, len(mean) - len(variances)))
 
     def _levels(self, log_ratio: float, t: float) -> Array:
         """Return what the variances are proportional to: at data, and in a hole."""

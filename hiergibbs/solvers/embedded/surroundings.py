@@ -74,7 +74,8 @@ def surroundings(
     for excess, slope in zip(excesses, np.gradient(logs).tolist(), strict=True):
         np.tanh(excess / _SATURATION, out=excess)
         excess *= _PER_RUNG * math.sqrt(slope)
-    slopes = [np.abs(np.gradient(rise, axis=axis)) for axis, n in enumerate(rise.shape) if n > 1]
+    long_axes = [axis for axis in range(rise.ndim) if weights.shape[axis] > 1]
+    slopes = [np.abs(np.gradient(rise, axis=axis)) for axis in long_axes]
     slopes.append(ndimage.uniform_filter(rise, 3) - rise)
     for slope in slopes:
         slope *= _PER_SLOPE
@@ -84,5 +85,5 @@ def surroundings(
 
 def _reach(is_correlated: np.ndarray) -> list[int]:
     axes = range(is_correlated.ndim)
-    lines = (is_correlated.any(axis=tuple(a for a in axes if a != axis)) for axis in axes)
+    lines = (np.ravel(is_correlated.any(tuple(a for a in axes if a != axis))) for axis in axes)
     return [int(np.flatnonzero(line[: len(line) // 2 + 1])[-1]) + 2 for line in lines]
