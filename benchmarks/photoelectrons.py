@@ -1,7 +1,7 @@
 """The widths of the lines in a photoelectron image, against PyAbel's inversions.
 
 The data are `O2-ANU1024.txt.bz2` from the PyAbel repository, which is not part of this project.
-Each method inverts the central half rows one by one, and the widths are those of their mean.
+Each method inverts the sum of the central half rows.
 """
 
 import argparse
@@ -26,28 +26,29 @@ def widths(profile: np.ndarray) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", help="O2-ANU1024.txt.bz2")
-    parser.add_argument("--rows", type=int, default=3)
+    parser.add_argument("--rows", type=int, default=21)
+    parser.add_argument("--draws", type=int, default=60, help="in each of two chains")
     options = parser.parse_args()
     use_one_core()
     first = 512 - options.rows // 2
-    rows = np.loadtxt(options.path)[first : first + options.rows, 512:]
+    y = np.loadtxt(options.path)[first : first + options.rows, 512:].sum(axis=0)
 
     def posterior_mean(**model):
-        result = hg.sample_many(hg.Abel(512), rows, seed=0, **model)
+        result = hg.sample(hg.Model(hg.Abel(512), y, **model), options.draws, chains=2, seed=0)
         return result["estimate"]["x_mean"].values
 
     methods = {
-        "PyAbel, three-point (its default)": lambda: three_point_transform(rows, basis_dir=None),
-        "PyAbel, onion peeling": lambda: onion_peeling_transform(rows, basis_dir=None),
+        "PyAbel, three-point (its default)": lambda: three_point_transform(y, basis_dir=None),
+        "PyAbel, onion peeling": lambda: onion_peeling_transform(y, basis_dir=None),
         "hiergibbs, PoissonNoise()": lambda: posterior_mean(noise=hg.PoissonNoise()),
         "hiergibbs, nonnegative=True": lambda: posterior_mean(nonnegative=True),
     }
     table = []
     for name, invert in methods.items():
         started = time.process_time()
-        profiles = np.atleast_2d(invert())
-        row = {"Method": name, **widths(profiles.mean(axis=0))}
-        row["Rms at radii 20 to 140"] = float(np.sqrt(np.mean(profiles[:, 20:140] ** 2)))
+        profile = invert()
+        row = {"Method": name, **widths(profile)}
+        row["Rms at radii 20 to 140"] = float(np.sqrt(np.mean(profile[20:140] ** 2)))
         table.append(row | {"Processor seconds": time.process_time() - started})
     print(markdown_table(table))
 
