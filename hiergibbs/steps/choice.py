@@ -13,6 +13,7 @@ from hiergibbs.validation import one_of
 
 METHODS = ("auto", "collapsed", "gibbs", "hamiltonian")
 _SWEEPS_PER_EFFECTIVE_DRAW = 6  # fitted to where the two break even on the slowest variable
+_LARGEST_DENSE = 10_000  # unknowns
 _SLOWEST_DENSE_SWEEP = 0.6  # seconds
 
 # The other samplers are imported where they are needed, since each loads its own kernels.
@@ -80,7 +81,8 @@ def _prefers_hamiltonian(model: Model) -> bool:
         return False
     if model.system.is_gaussian:
         # Point sources take from an image the structure that every fast solver needs.
-        return len(model.shape) > 1 and model.operators_at({}).has_sources
+        has_sources = len(model.shape) > 1 and model.operators_at({}).has_sources
+        return has_sources or (model.system.size > _LARGEST_DENSE and _has_only_a_symbol(model))
     from hiergibbs.steps import gibbs, hamiltonian
 
     # On a line, a trajectory moves Wishart windows about as far as one sweep does.
@@ -89,6 +91,16 @@ def _prefers_hamiltonian(model: Model) -> bool:
     if model.system.nonnegative is not None and seconds > _SLOWEST_DENSE_SWEEP:
         return True
     return hamiltonian.estimated_cost(model) < sweeps * seconds
+
+
+def _has_only_a_symbol(model: Model) -> bool:
+    """Whether an operator, such as `Radon`, suits the mass matrix but gives solvers no entries."""
+    return any(
+        part.input_grid
+        and part.stored_entries() is None
+        and part.periodic_symbol(part.input_grid) is not None
+        for _, part in model.system.parts()
+    )
 
 
 def sampler_on(solver: Solver, method: str) -> Sampler:

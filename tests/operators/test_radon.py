@@ -9,6 +9,7 @@ from skimage.transform import radon
 
 import hiergibbs as hg
 from hiergibbs.operators.linear_map import dense, gram_trace
+from hiergibbs.steps.choice import build_sampler
 from tests.exact import DensePosterior, assert_matches, assert_posterior, gamma_density
 from tests.matrices import structure_matrix
 
@@ -110,6 +111,11 @@ def test_angles_may_carry_a_unit_and_the_operator_pickles():
     A = pickle.loads(pickle.dumps(hg.Radon((8, 8), np.deg2rad(ANGLES) * units.rad)))
     np.testing.assert_allclose(A.angles, ANGLES, atol=1e-12)
     assert sinogram(A, np.ones((8, 8)))[4, 0] == pytest.approx(8)
+
+
+def test_a_large_gaussian_model_takes_the_hamiltonian_step():
+    A = hg.Radon((101, 101), ANGLES)
+    assert build_sampler(hg.Model(A, sinogram(A, discs(101)))).method == "hamiltonian"
 
 
 def small_problem(center):
