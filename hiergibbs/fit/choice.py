@@ -29,7 +29,7 @@ class Choice:
     left_out: np.ndarray
     findings: list[str]
     changes: dict[str, Any] = field(default_factory=dict)
-    counts: PoissonNoise | None = None
+    counts: Any = None  # a `PoissonNoise` whose settings are numbers
     is_noise_free: bool = False
 
     def applied_to(self, data: Data) -> Data:

@@ -104,9 +104,9 @@ def _is_barely_seen(design: Design) -> bool:
     part = design.parts[0]
     if design.size > _LONGEST_SPARSE or max(part.domain.shape) < part.size:
         return False
-    values = np.zeros((part.size, part.size))
+    total: Array = np.zeros((part.size, part.size))
     for matrix, weighting in zip(design.matrices, design.weightings, strict=True):
         products = dense(gram(matrix, weighting.weights))[: part.size, : part.size]
-        values = values + products / (products.trace() or 1.0)
-    values = np.linalg.eigvalsh(values)
-    return np.count_nonzero(values > _FAINT**2 * values[-1]) <= min(_FEW, part.size / 2)
+        total = total + products / (products.trace() or 1.0)
+    values = np.linalg.eigvalsh(total)
+    return int(np.count_nonzero(values > _FAINT**2 * values[-1])) <= min(_FEW, part.size / 2)
