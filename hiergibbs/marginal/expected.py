@@ -206,11 +206,11 @@ class ExpectedQuadrature(Quadrature):
             step, is_first = np.subtract(self.centre, point), distance == math.inf
             distance, stride = self._bins.distance(self.centre, point), step
             shrinkage = 1 / (1 + odds)
-            # Where much is missing the steps shrink slowly, and the secant gets there sooner.
+            # Where much is missing the steps shrink slowly or overshoot, which a secant mends.
             if last is not None and distance < _LONGEST_STRIDE:
                 moved = (point - last[0]) @ self._bins.metric(point)
                 shrinkage = moved @ (last[1] - step) / max(moved @ (point - last[0]), 1e-300)
-                shrinkage = min(max(shrinkage, 0.1, distance / _LONGEST_STRIDE), 1.5)
+                shrinkage = min(max(shrinkage, 0.1, distance / _LONGEST_STRIDE), 10)
                 stride = np.r_[step[0], step[1:] / shrinkage]
             left = distance * max(abs(1 / shrinkage - 1), odds / 2, 0.1)
             is_settled = left < max(_SETTLED, _SETTLED_SHARE * self.spread) and abs(step[0]) < 1

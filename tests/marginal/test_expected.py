@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import signal
+from scipy import ndimage, signal
 from skimage.data import camera
 
 import hiergibbs as hg
@@ -86,3 +86,13 @@ def test_an_unknown_blur_is_refused():
     blur = hg.Convolution(hg.psf.gaussian(hg.LogUniform(0.5, 2), (5, 5)), y.shape)
     with pytest.raises(hg.UnsupportedModelError, match="but the length of Smooth; use sample"):
         hg.estimate(hg.Model(blur, y, hg.GMRF(y.shape)), solver="embedded")
+
+
+@pytest.mark.filterwarnings("ignore:x_sd is typically")
+def test_a_stack_that_sees_little_of_its_domain_settles():
+    """Each round then overshoots the last."""
+    rng, psf = np.random.default_rng(0), hg.psf.microscope((0.3, 0.1, 0.1), 1.4, 0.52, "oil")
+    beads = ndimage.gaussian_filter(1e4 * (rng.random(np.add(psf.shape, (7, 19, 19))) < 1e-3), 1.5)
+    y = signal.fftconvolve(beads, psf, "valid") + rng.normal(0, 0.5, (8, 20, 20))
+    found = hg.estimate(hg.Model(hg.Convolution(psf, y.shape), y), solver="embedded")
+    assert found["noise_sd_median"] == pytest.approx(0.5, rel=0.06)
