@@ -13,7 +13,8 @@ from hiergibbs.noise.likelihood import Likelihood
 from hiergibbs.operators.parameter import as_parameter
 from hiergibbs.validation import Array
 
-LEAST_VARIANCE = 1e-4  # relative to the mean
+# Where the relative variance bends away from zero. At zero the likelihood would have no bound.
+KNEE = 0.05
 _GROSS = 10.0  # a spike, in standard deviations of the data
 _SHARE = stats.beta(1, 20)
 
@@ -73,7 +74,11 @@ class Contaminated(Likelihood):
         return y
 
     def _variances(self, signal: Array) -> Array:
-        return np.maximum(1 + self.values["growth"] * (signal - self.level), LEAST_VARIANCE)
+        if not self.values["growth"]:
+            return np.ones(len(signal))
+        line = 1 + self.values["growth"] * (signal - self.level)
+        larger = (np.abs(line) + np.sqrt(line**2 + 4 * KNEE**2)) / 2
+        return np.where(line > 0, larger, KNEE**2 / larger)
 
     def _log_densities(self, signal: Array, sd: Array) -> Array:
         spread, share = self.spread(signal, sd), self.values["outlier_share"]
@@ -123,14 +128,15 @@ def _slopes(
     odds: float,
 ) -> float:
     real = residuals.dtype.type
-    one, half, least, total = real(1), real(0.5), real(LEAST_VARIANCE), 0.0
+    one, half, knee, total = real(1), real(0.5), real(KNEE if growth else 0), 0.0
     root, rate, tilt, ratio = real(scale), real(growth), real(growth * width), real(odds)
     farthest = real(160)
     for i in range(len(residuals)):
         r = residuals[i]
-        variance = one + tilt * offsets[i] + rate * bars[i] * r
-        rise = rate * bars[i] if variance > least else real(0)
-        variance = max(variance, least)
+        middle = half * (one + tilt * offsets[i] + rate * bars[i] * r)
+        radius = np.sqrt(middle * middle + knee * knee)
+        variance = radius + middle if middle > 0 else knee * knee / (radius - middle)
+        rise = half * rate * bars[i] * variance / radius
         square = (root * r) ** 2 / variance
         is_stray = (square > farthest) & (ratio > 0)
         r, square = (real(0), one) if is_stray else (r, square)

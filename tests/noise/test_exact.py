@@ -61,7 +61,8 @@ class Counts:
 
 class Spiked:
     def __init__(self, signal, sd, growth, share):
-        spread = sd * np.sqrt(np.maximum(1 + growth * (signal - LEVEL), 1e-4))
+        line = 1 + growth * (signal - LEVEL)
+        spread = sd * np.sqrt(np.where(growth == 0, 1, (line + np.hypot(line, 0.1)) / 2))
         self.parts, self.share = (stats.norm(signal, spread), stats.cauchy(LEVEL, WIDTH)), share
 
     def rvs(self, random_state):

@@ -179,3 +179,12 @@ def test_impossible_data_are_refused(y, noise, message):
 def test_bad_settings_are_refused(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_a_growing_variance_cannot_vanish_on_the_darkest_datum():
+    """A fit that put no variance on one datum would have unbounded density, and hold a chain."""
+    y = np.array([100.0, 110, 130, 180, 480])
+    factor = hg.GaussianNoise(growth=1 / (y.mean() - y[0])).likelihood(y, np.ones(len(y)))
+    spreads = np.array([factor.spread(y + shift, np.ones(5))[0] for shift in range(-10, 11)])
+    assert (np.diff(spreads) > 0).all()
+    assert 0.1 < spreads[0] < spreads[-1] < 3 * spreads[0]
