@@ -2,7 +2,8 @@
 
 A fingerprint rests on what the user gave: the data, the documented classes and their arguments,
 and what each operator does to one vector. How the library arranges them does not enter. Numbers
-are compared with a tolerance, since another machine rounds them differently.
+are compared with a tolerance, since another machine rounds them differently. Where a version
+changes the posterior that the same arguments stand for, those models alone get one more trait.
 """
 
 import hashlib
@@ -15,6 +16,7 @@ import numpy as np
 
 import hiergibbs
 from hiergibbs.model import Model
+from hiergibbs.noise.contaminated import KNEE
 from hiergibbs.operators.domain import Domain
 from hiergibbs.operators.parametric import Parametric, at
 from hiergibbs.priors import GMRF, GaussianPrior
@@ -23,6 +25,11 @@ from hiergibbs.validation import Array
 
 TOLERANCE = 1e-11
 Traits = Iterator[tuple[str, Any]]  # a path such as "noise.sd", and a string or a number
+# The traits that a store of an earlier version lacks, and what that version did.
+REVISIONS = {
+    "link_power": "took x in a decay as the square of a field, not as its sixth power",
+    "growth_knee": "cut a growing variance off near zero, where it now bends",
+}
 _signature: Any = cache(inspect.signature)
 
 
@@ -107,6 +114,10 @@ class _Describer:
         for name, component in model._components.items():
             resolved = component.replace(prior=model._priors[f"{name}_prior"])
             yield from self._traits(f"components.{name}", resolved)
+        if (link := model.system.link) and link.power != 2:
+            yield "link_power", link.power
+        if any(noise.growth for noise in model._noises.values()):
+            yield "growth_knee", KNEE
 
     def _traits(self, path: str, value: Any) -> Traits:
         if value is None or isinstance(value, str | bool):

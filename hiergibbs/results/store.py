@@ -18,7 +18,7 @@ from hiergibbs.priors.smooth import Smooth
 from hiergibbs.results import checkpoint, folder, format1
 from hiergibbs.results.arrays import DamagedError, DrawArrays, checksum, editing_metadata, reading
 from hiergibbs.results.checkpoint import Position, Saved, under
-from hiergibbs.results.fingerprint import difference, fingerprint
+from hiergibbs.results.fingerprint import REVISIONS, difference, fingerprint
 from hiergibbs.results.groups import small_arrays
 from hiergibbs.results.layout import Layout, field_path
 from hiergibbs.results.recording import Recording
@@ -139,6 +139,11 @@ class Store:
             differs = None if is_same else "fingerprint"
         else:
             differs = difference(stored["model"], self._layout)
+        if differs and (revision := REVISIONS.get(differs.split()[0])):
+            raise ValueError(
+                f"{self._path} holds draws of another posterior: the version that began it "
+                f"{revision}. xarray.open_datatree reads them; name another store to sample anew"
+            )
         if differs:
             raise ValueError(
                 f"{self._path} holds a run of another model or other data: its {differs} is not "

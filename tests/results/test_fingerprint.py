@@ -4,12 +4,14 @@ import json
 
 import numpy as np
 import pytest
+import zarr
 from scipy import sparse, stats
 
 import hiergibbs as hg
 from hiergibbs.hyperpriors import Hyperprior
 from hiergibbs.priors import Prior
 from hiergibbs.results.fingerprint import difference, fingerprint
+from hiergibbs.results.folder import run_attributes
 from hiergibbs.results.layout import Layout
 from tests.results.stored_models import NOISE, PRECISION, PRIOR, PSF, Y, line
 
@@ -114,6 +116,23 @@ def test_every_argument_of_a_prior_or_a_noise_is_kept_under_its_name():
             required = [3 for argument in arguments.values() if argument.default is argument.empty]
             made = kind(*examples.get(kind, required))
             assert {name for name in arguments if not hasattr(made, name)} <= elsewhere, kind
+
+
+@pytest.mark.parametrize(
+    ("trait", "cause", "options"),
+    [
+        ("link_power", "square", {"A": np.exp(-np.outer(Y, Y) / 100)}),
+        ("growth_knee", "variance", {"noise": hg.GaussianNoise(growth=True)}),
+    ],
+)
+def test_a_store_of_a_model_that_was_since_revised_is_refused(trait, cause, options, tmp_path):
+    model = line(hg.Adaptive(10, nonnegative=True), **options)
+    earlier = fingerprint(Layout([model]))
+    del earlier["traits"][trait]
+    zarr.create_group(tmp_path, attributes=run_attributes({"model": earlier, "margin": True}))
+    with pytest.raises(ValueError, match=f"another posterior: .* {cause}"):
+        hg.sample(model, seed=0, store=tmp_path)
+    assert trait not in fingerprint(Layout([line(model.prior)]))["traits"]
 
 
 def test_other_error_bars_on_a_later_data_set_are_refused(tmp_path):
