@@ -36,10 +36,11 @@ from hiergibbs.validation import Array
 _CACHED_VALUES = 2**26
 _MOST_CHECKED = 2**16  # unknowns, where a few transforms give the estimate
 _UNCHECKED = "unchecked: that would take longer than the estimate; `sample` does it."
-# An exact route is taken within these estimated times: always, where the embedded route finds that
-# it is rough, and where it fails.
-_EXACT_SECONDS, _EXACT_SECONDS_IF_ROUGH, _LAST_RESORT_SECONDS = 1.0, 15.0, 60.0
-_BROAD, _ROUGH_SD = 0.25, 0.03  # a spread of the hyperparameters, and a relative error of x_sd
+_EXACT_SECONDS = 1.0  # an exact route that is estimated to be quicker is always taken
+_EXACT_SECONDS_IF_ROUGH = 15.0  # where the embedded route passes either limit below
+_LAST_RESORT_SECONDS = 60.0  # where it fails
+_BROAD = 0.25  # `ExpectedQuadrature.spread`
+_ROUGH_SD = 0.03  # the typical relative error of x_sd
 _LENGTHS = 12  # that a quadrature solves for
 _LARGEST_FACTORED = 2**15  # unknowns of an image; past this, even planning a factor takes long
 
@@ -52,7 +53,7 @@ class Summary(NamedTuple):
     is_gaussian: bool  # whether the intervals are
     solver: str
     fit: dict[str, Checked] | None
-    sd_error: float
+    sd_error: float | None  # None on an exact route
 
 
 def estimate(model: Model, *, solver: str = "auto") -> xr.Dataset:
@@ -66,15 +67,16 @@ def estimate(model: Model, *, solver: str = "auto") -> xr.Dataset:
     model
         What to summarise.
     solver : {"auto", "spectral", "cholesky", "embedded"}
-        The first two routes are exact. "embedded" takes open frames, holes and error bars of any
-        size; its mean is right to about 0.05 of `x_sd`, and `x_sd` to about 5%. "auto" takes it
-        where the others would need over a second.
+        "spectral" and "cholesky" are exact. "embedded" approximates large open frames, holes and
+        error bars, and "auto" takes it where the others would be slow. The manual's page on open
+        boundaries gives the rule and the errors.
 
     Returns
     -------
     xarray.Dataset
         `x_mean`, `x_sd`, `x_lower` and `x_upper`, as in the `estimate` group of `sample`, and
         the `_median`, `_lower` and `_upper` of `noise_sd`, `prior_sd` and the parameter.
+        `attrs["accuracy"]` is "exact" or "approximate".
         `attrs["fit"]` is "ok", or says what is wrong, as does a `MisfitWarning`.
 
     Examples
@@ -142,8 +144,10 @@ def _summary(quadrature: Quadrature, always_checks: bool) -> Summary:
     spreads = [_spread(u, weights) for u in logs]
     for low, high in quadrature.parameter_quantiles([0.16, 0.84]).values():
         spreads.append(np.log(high / low) / 2 if model.keeps_data_terms else np.inf)
-    if isinstance(quadrature, ExpectedQuadrature):  # it knows how far γ and ℓ together move x
-        spreads[1:] = [quadrature.spread / 2]
+    sd_error = None
+    if isinstance(quadrature, ExpectedQuadrature):
+        spreads[1:] = [quadrature.spread / 2]  # how far γ and ℓ together move x
+        sd_error = quadrature.sd_error
     ends = []
     if max(spreads) > GAUSSIAN_SPREAD:
         ends = [*mixture_quantiles(mixture.gaussians, np.array([TAIL, 1 - TAIL]), mean, sd)]
@@ -159,7 +163,7 @@ def _summary(quadrature: Quadrature, always_checks: bool) -> Summary:
         name: [values[part.span].reshape(part.shape) for values in (mean, sd, *ends)]
         for name, part in model.parts.items()
     }
-    return Summary(fields, quantiles, is_gaussian, route, fit, getattr(quadrature, "sd_error", 0.0))
+    return Summary(fields, quantiles, is_gaussian, route, fit, sd_error)
 
 
 def _labelled(summaries: Mapping[int, Summary], layout: Layout) -> xr.Dataset:
@@ -189,7 +193,8 @@ def _labelled(summaries: Mapping[int, Summary], layout: Layout) -> xr.Dataset:
     if is_misfit(verdict):
         warn(verdict, MisfitWarning)
     notes = estimate_notes(result, layout)
-    if (error := max(own.sd_error for own in every)) > _ROUGH_SD:
+    errors = [own.sd_error for own in every if own.sd_error is not None]
+    if (error := max(errors, default=0.0)) > _ROUGH_SD:
         notes.append(
             f"x_sd is typically {error:.0%} off near borders and gaps, and several times that at "
             "worst, since this PSF ties distant points together; sampling has no such error."
@@ -200,6 +205,7 @@ def _labelled(summaries: Mapping[int, Summary], layout: Layout) -> xr.Dataset:
         inference_library_version=__version__,
         method="quadrature",
         solver=every[0].solver,
+        accuracy="approximate" if errors else "exact",
         interval="gaussian" if all(own.is_gaussian for own in every) else "mixture quantiles",
         notes="\n".join(notes),
         fit=verdict,

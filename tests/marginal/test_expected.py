@@ -63,7 +63,7 @@ def test_a_large_image_is_not_factorised_and_its_units_do_not_matter(monkeypatch
     psf = bell(1.5, 9)
     y = photograph(192, psf, 0.01, np.random.default_rng(0))
     found = hg.estimate(hg.Model(hg.Convolution(psf, y.shape), y))
-    assert (found.attrs["solver"], found.attrs["fit"]) == ("embedded", "ok")
+    assert (found.attrs["accuracy"], found.attrs["fit"]) == ("approximate", "ok")
     assert found["noise_sd_median"] == pytest.approx(0.01, rel=0.02)
     other = hg.estimate(hg.Model(hg.Convolution(1e20 * psf, y.shape), 1e-20 * (y + 1e3)))
     mean, sd = (1e40 * other[name].values.ravel() for name in ("x_mean", "x_sd"))
@@ -78,7 +78,7 @@ def test_rough_variances_are_admitted_or_replaced_by_exact_ones(monkeypatch):
     with pytest.warns(UserWarning, match="x_sd is typically"):
         hg.estimate(model, solver="embedded")
     monkeypatch.setattr("hiergibbs.estimation._EXACT_SECONDS", 0)
-    assert hg.estimate(model).attrs["solver"] != "embedded"
+    assert hg.estimate(model).attrs["accuracy"] == "exact"
 
 
 def test_an_unknown_blur_is_refused():
