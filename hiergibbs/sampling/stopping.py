@@ -58,7 +58,7 @@ def likely_length(recording: Recording) -> int:
         return 2 * FIRST_PRECISE_LENGTH if is_large else FIRST_LENGTH
     sizes = [bulk_ess(draws) for _, draws in islice(_traces(recording, length), 8)]
     growth = max(SMALLEST_ESS / np.nanmin([np.inf, *sizes]), FIRST_LENGTH / length)
-    if is_large:
+    if is_large and min(_batched_counts(recording)) >= FIRST_PRECISE_LENGTH:
         growth = min(growth, (_share_of_largest_errors(recording) / EXCUSING_SHARE) ** 2)
     return int(min(growth * length, LONGEST))
 
@@ -90,6 +90,11 @@ def relative_errors(recording: Recording) -> tuple[Array, Array]:
     return median / math.sqrt(special.chdtri(freedom, 0.5) / freedom), worst
 
 
+def _batched_counts(recording: Recording) -> list[int]:
+    """Return each chain's draws in batch sums, which omit those of a store of format 1."""
+    return [batches.count if batches else 0 for batches in recording.batches]
+
+
 def _share_of_largest_errors(recording: Recording) -> float:
     errors = zip(relative_errors(recording), LARGEST_ERRORS, strict=True)
     return max(np.max(error / largest) for error, largest in errors)
@@ -97,7 +102,7 @@ def _share_of_largest_errors(recording: Recording) -> float:
 
 def is_precise(recording: Recording) -> bool:
     """Return whether more draws would change x_mean by a small part of x_sd only."""
-    counts = [batches.count if batches else 0 for batches in recording.batches]
+    counts = _batched_counts(recording)
     if min(counts) < FIRST_PRECISE_LENGTH or sum(counts) < FEWEST_PRECISE_DRAWS:
         return False
     share = _share_of_largest_errors(recording)

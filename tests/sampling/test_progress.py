@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import hiergibbs as hg
+from hiergibbs.results.recording import Recording
 from hiergibbs.sampling import progress as module
+from hiergibbs.sampling import stopping
 
 
 @pytest.fixture
@@ -38,6 +40,13 @@ def test_lines_come_early_and_then_seldom(clock, capsys):
     lines = capsys.readouterr().err.splitlines()
     assert lines[:2] == ["Setting up: 4 s so far", "Sampling: 1% after 7 s, about 3 min left"]
     assert len(lines) == 6
+
+
+def test_the_length_is_guessed_without_the_batch_sums_that_format_1_lacks(monkeypatch):
+    recording = Recording(2, False, 0, np.arange(3)[None])
+    recording.counts = [100, 100]
+    monkeypatch.setattr(stopping, "_traces", lambda *_: [])
+    assert stopping.likely_length(recording) == stopping.FIRST_LENGTH
 
 
 @pytest.mark.parametrize("show", [None, True])
