@@ -10,6 +10,7 @@ import pytest
 import hiergibbs as hg
 from hiergibbs.marginal.coordinates import Coordinates
 from hiergibbs.steps.gibbs import gibbs_sampler, parameters
+from hiergibbs.steps.gibbs.noncentred import NonCentred
 from hiergibbs.steps.gibbs.start import Start
 from hiergibbs.steps.sampler import StepSampler
 from tests.geweke import assert_joint_distribution
@@ -34,6 +35,16 @@ def conjugate(solver_of=sound):
 def with_parameter(model):
     step = parameters.ParameterSweep(model, "auto")
     return StepSampler(model.system, [step], "gibbs", "", 0, model=model)
+
+
+def noncentred(model):
+    """The move alone, so that no conjugate draw hides a fault."""
+    step = NonCentred(sound(model.system))
+
+    def disperse(state, rng):
+        state |= {"precisions": np.ones(2), "z": rng.standard_normal(3)}
+
+    return StepSampler(model.system, [step], "gibbs", "", 0, disperse=disperse)
 
 
 class Row(NamedTuple):
@@ -70,7 +81,8 @@ def run_geweke(row):
         weights, log_gain = LOCAL_WEIGHTS[row.family](rng), np.log(rng.exponential(size=1))
         z = rng.standard_normal(3) / np.sqrt(precisions[1] * weights)
         drawn = {"precisions": precisions, "z": abs(z) if row.nonnegative else z}
-        drawn |= {"prior_weights": weights, "parameters": np.exp(log_gain), "positions": log_gain}
+        drawn |= {"prior_weights": weights}
+        drawn |= {"parameters": np.exp(log_gain), "positions": log_gain} if row.parameter else {}
         drawn |= {"noise_weights": rng.chisquare(df or 1, 4) / (df or 1)}
         return {name: drawn.get(name, value) for name, value in tuned.items()}
 
@@ -100,6 +112,7 @@ ROWS = {
     "horseshoe": Row(hg.Horseshoe),
     "student noise": Row(df=3),
     "nonnegative": Row(nonnegative=True, length=10),
+    "noncentred": Row(build=noncentred, length=5),
     "parameter": Row(hg.Laplace, 5, parameter=True, build=with_parameter, length=20),
 }
 

@@ -8,6 +8,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 import hiergibbs as hg
 from hiergibbs.errors import UnsupportedModelError
+from hiergibbs.link import SPARSE_POWER, Link
 from hiergibbs.marginal.coordinates import Coordinates
 from hiergibbs.operators import GridDifferences
 from hiergibbs.priors.adaptive import WINDOWS
@@ -27,11 +28,13 @@ STEPS = np.repeat([0.0, 1.0, -0.5], 40)
 NOISE = np.random.default_rng(0).standard_normal(len(STEPS))
 
 
-def run_geweke(method, monkeypatch, length):
+def run_geweke(method, monkeypatch, length, link=None):
     """A zero boundary makes the prior proper, and a larger e gives it tails that can be drawn."""
     monkeypatch.setitem(WINDOWS, 1, WINDOWS[1]._replace(excess=3.0))
     prior = hg.Adaptive(3, hg.LogUniform(0.2, 3), boundary="zero", precision=hg.Gamma(3, 1))
-    model = hg.Model(A, np.ones(4), prior, hg.GaussianNoise(None, hg.Gamma(4, 4)))
+    monkeypatch.setattr("hiergibbs.model.model.link_for", lambda *_: link)  # or y would scale it
+    noise = hg.GaussianNoise(None, hg.Gamma(4, 4))
+    model = hg.Model(A, np.ones(4), prior, noise, nonnegative=bool(link))
     sampler, rng = build_sampler(model, method), np.random.default_rng(0)
     tuned = sampler.advance(sampler.start(rng, 30), rng, 30)[0]
     proposal = stats.multivariate_t(np.zeros(3), 2 * np.eye(3), df=1)
@@ -46,6 +49,8 @@ def run_geweke(method, monkeypatch, length):
         length = np.exp(rng.uniform(np.log(0.2), np.log(3), 1))
         z = np.linalg.solve(adaptive.smoothing(length[0], (3,), "zero"), next(fields))
         drawn = {"z": z / np.sqrt(precisions[1]), "precisions": precisions, "parameters": length}
+        if link:
+            drawn |= {"latent": drawn["z"], "z": link(drawn["z"])[0]}
         drawn["point"] = np.r_[axes[0].free(np.log(length), 0), np.log(precisions)]
         drawn["steps"] = rng.choice([-1.0, 1.0], 3)
         return {name: drawn.get(name, value) for name, value in tuned.items()}
@@ -57,11 +62,16 @@ def run_geweke(method, monkeypatch, length):
         return build_sampler(model.with_data(y), method).advance(state, rng, 1)[0]
 
     def statistics(state, y):
-        u = adaptive.smoothing(state["parameters"][0], (3,), "zero") @ state["z"]
+        field = state["latent" if link else "z"]
+        u = adaptive.smoothing(state["parameters"][0], (3,), "zero") @ field
         scaled = np.sqrt(state["precisions"])[:, None] * [(y - A @ state["z"])[:3], u]
         return np.r_[state["precisions"], state["parameters"], state["z"], scaled.ravel()]
 
     assert_joint_distribution(draw_prior, draw_data, transition, statistics, 60, length)
+
+
+def test_the_step_for_decays_keeps_the_joint_distribution(monkeypatch):
+    run_geweke("hamiltonian", monkeypatch, 3, Link(3, 0.3, SPARSE_POWER))
 
 
 @pytest.mark.parametrize(("method", "length"), [("gibbs", 4), ("hamiltonian", 3)])
