@@ -35,15 +35,20 @@ from hiergibbs.solvers.spectral.curves import Curves
 from hiergibbs.solvers.spectral.modes import Projection
 from hiergibbs.validation import Array, within_limit
 
-_MOST_ROUNDS, _LONGEST_STRIDE = 60, 3.0
-# As in `ModeBins.distance`. One of 0.01 moves the worst entry of x by about 0.05 of its sd.
-_SETTLED, _NEARLY_SETTLED, _SAME_PRECONDITIONER, _SAME_FILL = 0.002, 0.1, 0.5, 0.01
-_SETTLED_SHARE = 0.03  # of the posterior's own spread
+_MOST_POINTS, _MOST_ROUNDS = 2**25, 60
 _PROBED_POINTS, _MOST_PROBES = 2**21, 256
-_SEARCH_ERROR, _ROUGH = 0.001, 50  # of a solve, in sd per √point; its factor in the first round
-_FINAL_ERROR, _FAR = 0.02, 0.02
 _SOLVED_POINTS, _MOST_NODES = 2**19, (6, 32)  # so many nodes get a mean of x of their own
-_MOST_POINTS = 2**25
+_SEARCH_ERROR = 0.001  # of a solve, in sd per √point
+_FIRST_ROUND_SLACK = 50  # the factor on that for the first probes
+_FINAL_ERROR = 0.02  # of a solve, in sd
+_SETTLED_SHARE = 0.03  # of the posterior's own spread
+
+# As in `ModeBins.distance`. One of 0.01 moves the worst entry of x by about 0.05 of its sd.
+_SETTLED, _NEARLY_SETTLED = 0.002, 0.1
+_LONGEST_STRIDE = 3.0
+_SAME_PRECONDITIONER = 0.5
+_ONE_NODE = 0.01  # a spread within which the centre stands for the whole posterior
+_SAME_FILL = 0.02  # times a node's root weight, within which it keeps the centre's fill
 
 
 def can_impute(model: Model) -> bool:
@@ -58,7 +63,7 @@ def can_impute(model: Model) -> bool:
 
 
 class ExpectedQuadrature(Quadrature):
-    """A `Quadrature` whose nodes have curves but no solvers; `moments` takes their place.
+    """A `Quadrature` whose nodes have curves but no solvers; `condensed` gives the moments.
 
     Attributes
     ----------
@@ -83,7 +88,7 @@ class ExpectedQuadrature(Quadrature):
         self.model, self._source = model, EmbeddedSolver(model.system)
         self._bins = ModeBins(self._source, bool(model.parameters))
         self._system = replace(model.system, log_constant=lambda: 0.0)  # g has all that varies
-        self._lender: tuple[Point, Any] | None = None  # a preconditioner, and where it is best
+        self._kept: tuple[Point, Any] | None = None  # a preconditioner, after where it was built
         self._completion = self._source.imputer.start
         self._tolerance = _SEARCH_ERROR * math.sqrt(model.system.size)
         self._settle()
@@ -115,7 +120,7 @@ class ExpectedQuadrature(Quadrature):
         points = np.array([(own.log_ratio, t) for t, own in pairs])
         weights = np.array([own.weight for _, own in pairs])
         most = np.clip(_SOLVED_POINTS // self._system.size, *_MOST_NODES)
-        groups = self._bins.groups(points, weights, 1 if self.spread < _SAME_FILL else most)
+        groups = self._bins.groups(points, weights, 1 if self.spread < _ONE_NODE else most)
         levels = np.array([self._levels(*point) for point in points])
         levels /= self._levels(*self.centre[1:])
         rule = []
@@ -158,18 +163,18 @@ class ExpectedQuadrature(Quadrature):
         rng: np.random.Generator | None = None,
     ) -> Completion:
         point = Point(0.0, log_ratio, t)
-        if self._lender and self._bins.distance(point, self._lender[0]) > _SAME_PRECONDITIONER:
-            self._lender = None
+        if self._kept and self._bins.distance(point, self._kept[0]) > _SAME_PRECONDITIONER:
+            self._kept = None
         imputer = solver.imputer.anchored(log_ratio, self._completion)
-        solver.imputer = imputer.pinned(self._lender[1] if self._lender else None)
-        self._lender = self._lender or (point, solver.imputer.fixed)
+        solver.imputer = imputer.pinned(self._kept[1] if self._kept else None)
+        self._kept = self._kept or (point, solver.imputer.fixed)
         return solver.imputer.complete(noise, log_ratio, rng, tolerance)
 
     def _moments(self, t: float, node: RatioNode, factors: Array) -> tuple[Array, Array]:
         """Return the mean of the reported x, and the centre's variances at λ = 1, rescaled."""
         point = Point(float(node.noise_weights @ node.log_noise_precision), node.log_ratio, t)
         # About the centre, the errors of keeping its fill cancel to first order.
-        is_far = node.weight * self._bins.distance(point, self.centre) ** 2 > _FAR**2
+        is_far = node.weight * self._bins.distance(point, self.centre) ** 2 > _SAME_FILL**2
         self._completion, variances = self._central
         solver = self._solver_at(point, _FINAL_ERROR * is_far)
         mean = solver.system.readout(solver.field(self._completion, 1.0, node.log_ratio, None))
@@ -232,11 +237,12 @@ class ExpectedQuadrature(Quadrature):
         is_rough: bool = False,
     ) -> tuple[Array, Array]:
         """Return one probe's e, and its λP|e|² summed over each bin."""
-        rng, tolerance = np.random.default_rng(seed), self._tolerance * (_ROUGH if is_rough else 1)
+        rng = np.random.default_rng(seed)
+        tolerance = self._tolerance * (_FIRST_ROUND_SLACK if is_rough else 1)
         fill, shares = solver.imputer.draw_error(point.log_ratio, rng, tolerance, start)
         return fill, self._bins.sums(shares)
 
-    def _take(self, solver: EmbeddedSolver, error: Array | float) -> None:
+    def _take(self, solver: EmbeddedSolver, error: Array) -> None:
         """Integrate over the curves that this solver's mean fill gives."""
         _, energy, self._extra = solver.imputer.projection(self._completion)
         self._energy, self._seen = self._bins.sums(energy), self._bins.counts - error

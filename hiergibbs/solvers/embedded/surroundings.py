@@ -31,17 +31,16 @@ class Surroundings(NamedTuple):
     reaches: np.ndarray  # of the correlations, by rung and axis
 
 
-def stationary_variance(modes: TransformModes, ratio: float, share: float = 1.0) -> float:
-    """Return the variance at λ = 1, if data with a share of the largest weight were everywhere."""
-    spread = 1 / (share * modes.gain + ratio * modes.penalty)
-    return float((spread @ modes.multiplicity).sum()) / math.prod(modes.shape)
+def mean_over_modes(modes: TransformModes, symbol: Array) -> float:
+    """Return the diagonal entry of the circulant matrix with this half spectrum."""
+    return float((symbol @ modes.multiplicity).sum()) / math.prod(modes.shape)
 
 
 def surroundings(
     modes: TransformModes, ratio: float, weights: Array, frame: tuple[slice, ...]
 ) -> Surroundings:
     """Go down the ladder until every point of the frame sees more weight than the rung has."""
-    shape, size = modes.shape, math.prod(modes.shape)
+    shape = modes.shape
     share, penalty = np.zeros(shape, np.float32), ratio * modes.penalty
     share[frame] = weights / weights.max()
     response = np.conjugate(modes.transfer / np.abs(modes.transfer).max(), dtype=np.complex64)
@@ -50,8 +49,8 @@ def surroundings(
         level = _RUNG**-rung
         dtype = np.float32 if level > _LEAST_SINGLE else np.float64
         spread = 1 / (level * modes.gain + penalty)
-        variance = float((spread @ modes.multiplicity).sum()) / size
-        leverage = float(((spread * modes.gain) @ modes.multiplicity).sum()) / size
+        variance = mean_over_modes(modes, spread)
+        leverage = mean_over_modes(modes, spread * modes.gain)
         spread = (spread / variance).astype(dtype)
         logs.append(math.log(variance))
         reaches.append(_reach(np.abs(fft.irfftn(spread, shape)) > _UNCORRELATED))

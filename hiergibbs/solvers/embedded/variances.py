@@ -13,14 +13,14 @@ from scipy import fft, linalg
 
 from hiergibbs.operators.transforms import synthesise
 from hiergibbs.solvers.embedded.solver import EmbeddedSolver
-from hiergibbs.solvers.embedded.surroundings import stationary_variance, surroundings
+from hiergibbs.solvers.embedded.surroundings import mean_over_modes, surroundings
 from hiergibbs.validation import Array
 
 _CANDIDATES, _MOST_PROBES, _PROBES_PER_SOLVE = 3000, 400, 32
 _MOST_SOLVES, _SOLVED_POINTS = 24, 2**21  # a small problem may take more, up to these points in all
 _NUGGET = 3e-3  # probes disturb each other a little
 _SCALES, _NUGGETS = (1.0, 0.5, 0.25), (1e-3, 1e-2, 0.1, 1.0)
-_LEAST_DOUBT = 0.03  # of the largest, for a probe to be worth its place
+_LEAST_SHARE = 0.03  # of the process's largest variance, for a probe to be worth its place
 _TOLERANCE, _CHECKED = 0.05, 16  # in log variance, for this many probes in a row
 _SOLVE_ERROR = 0.15
 _CHUNK = 1024
@@ -82,22 +82,23 @@ class _Process:
 
     def __init__(self, rows: np.ndarray) -> None:
         self._rows, self._factor = rows.astype(float), np.zeros((_MOST_PROBES, len(rows)))
-        self.mean, self._doubt = np.zeros(len(rows)), np.ones(len(rows))
+        self.mean, self._variances = np.zeros(len(rows)), np.ones(len(rows))
         self._chosen: list[int] = []
         self._pivots: list[float] = []
         self._values: list[float] = []
 
     def choose(self, allowed: np.ndarray) -> int | None:
         """Return the allowed row that is least known, if it is worth a probe, and count it in."""
-        doubt, rank = self._doubt * allowed, len(self._chosen)
-        best, factor = int(doubt.argmax()), self._factor
-        if rank == _MOST_PROBES or doubt[best] < max(_NUGGET, _LEAST_DOUBT * self._doubt.max()):
+        variances, rank = self._variances * allowed, len(self._chosen)
+        best, factor = int(variances.argmax()), self._factor
+        least = max(_NUGGET, _LEAST_SHARE * self._variances.max())
+        if rank == _MOST_PROBES or variances[best] < least:
             return None
         column = _kernel(self._rows, self._rows[[best]])[:, 0] - factor[:rank, best] @ factor[:rank]
         self._chosen.append(best)
-        self._pivots.append(math.sqrt(doubt[best] + _NUGGET))
+        self._pivots.append(math.sqrt(variances[best] + _NUGGET))
         factor[rank] = column / self._pivots[-1]
-        self._doubt -= factor[rank] ** 2
+        self._variances -= factor[rank] ** 2
         return best
 
     def observe(self, value: float) -> float:
@@ -140,10 +141,10 @@ class _Probe:
     """The fill moves the mean of x by a matrix M, and so adds M K⁻¹ Mᵀ to its covariance."""
 
     def __init__(self, solver: EmbeddedSolver, log_ratio: float) -> None:
-        modes, ratio = solver.modes, math.exp(log_ratio)
+        modes, spread = solver.modes, solver.modes.spread(math.exp(log_ratio))
         self._solver, self._solve = solver, solver.imputer.solver_at(log_ratio)
-        self._least = stationary_variance(modes, ratio)
-        self._filter = solver.imputer.embedding.scale * modes.transfer * modes.spread(ratio)
+        self._least = mean_over_modes(modes, spread)  # the variance if no datum were lacking
+        self._filter = solver.imputer.embedding.scale * modes.transfer * spread
 
     def __call__(self, places: np.ndarray, guesses: Array, rng: np.random.Generator) -> Array:
         """Return the variances at places in the frame that are all but uncorrelated."""

@@ -51,11 +51,11 @@ class DecayStep(HamiltonianStep):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         terms, names = model.system.terms, list(model.parameters)
-        self.index = sum(term.is_data for term in terms)
+        self.index = sum(term.is_data for term in terms)  # of the line's prior
         names += [f"{name}_precision" for name in model.system.hyperpriors]
         own = "smoothness_length", "prior_precision"
         self.is_free = np.array([name in names for name in own])
-        self.places = [names.index(name) for name in own if name in names]
+        self.places = [names.index(name) for name in own if name in names]  # in the point
         unknown = np.flatnonzero(self.potential.is_unknown)
         self.conjugate = [k for k in unknown if terms[k].factor.is_gaussian]
         self.linear = [names.index(name) for name in model.operator_parameters]
@@ -63,6 +63,7 @@ class DecayStep(HamiltonianStep):
         self.prior, self._written = self._line_prior(), (None, np.zeros(0))
 
     def _line_prior(self) -> LinePrior:
+        """Write the line's prior out, with a table for each of log ℓ and log δ."""
         term, link = self.model.system.terms[self.index], self.model.system.link
         assert link is not None
         assert isinstance(term.factor, WishartMixing)

@@ -1,6 +1,6 @@
 """Three-stage splitting integrators, as the kicks and drifts of one trajectory."""
 
-# The kick and then the drift that follow each gradient, in steps of a third of a stage.
+# The kick and then the drift that follow each gradient, in steps; a whole splitting takes three.
 Schedule = list[tuple[float, float]]
 
 _INNER_KICK = 0.38111989033452  # Blanes, Casas and Sanz-Serna (2014)
