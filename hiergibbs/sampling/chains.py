@@ -74,7 +74,8 @@ class Chains:
         if isinstance(report, Progress):
             last = int(options.draws or likely_length(self.recording))
             report.expected = self.warmed_up()[1] + last * len(counts)
-            report.is_guess, report.deadline = options.draws is None, self.deadline
+            report.doubt = "" if options.draws else "it ends once its draws are enough"
+            report.deadline = self.deadline
         running: dict[Future[None], _Chain] = {}
         waiting = list(self._chains)
         # With an executor the threads only wait for its results, and record them.

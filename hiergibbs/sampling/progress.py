@@ -21,8 +21,10 @@ class Progress:
     ----------
     expected
         The steps that the run will probably take, if they are more than those planned so far.
-    is_guess
-        Whether the run decides as it goes when to end.
+    doubt
+        Why the time left is only a guess, if it is.
+    pace
+        Seconds a step, where the run knows them better than its reports show.
     deadline
         Of `time.monotonic`.
     """
@@ -30,13 +32,14 @@ class Progress:
     def __init__(self, name: str) -> None:
         self.name, self.started = name, time.monotonic()
         self.done = self.planned = self.expected = 0
-        self.is_guess, self.deadline = False, math.inf
+        self.doubt, self.deadline = "", math.inf
+        self.pace: float | None = None
         self._marks: deque[tuple[float, int]] = deque()
-        self._pace: float | None = None  # seconds a step
+        self._timed_pace: float | None = None
 
     def __call__(self, done: int, planned: int) -> None:
         now, marks = time.monotonic(), self._marks
-        if done < self.done:  # another run has begun, such as the pilot of the next channel
+        if done < self.done:  # the run has begun anew
             marks.clear()
         # The first step may include compiling, so the timing starts after it.
         if self.planned and done > self.done:
@@ -44,7 +47,7 @@ class Progress:
             while len(marks) > 16 and marks[0][0] - self.started < (now - self.started) / 2:
                 marks.popleft()
             if now - marks[0][0] > _SHORTEST_TIMING:
-                self._pace = (now - marks[0][0]) / (done - marks[0][1])
+                self._timed_pace = (now - marks[0][0]) / (done - marks[0][1])
         self.done, self.planned = done, planned
 
     @property
@@ -53,12 +56,12 @@ class Progress:
 
     def time_left(self) -> str:
         """Say how much there is, or nothing while that is unknown."""
-        if self._pace is None:
+        if (pace := self.pace or self._timed_pace) is None:
             return ""
-        seconds, allowed = self._pace * (self.total - self.done), self.deadline - time.monotonic()
+        seconds, allowed = pace * (self.total - self.done), self.deadline - time.monotonic()
         if allowed < seconds:
             return f"{_duration(allowed)} left until the time limit"
-        return f"{'perhaps' if self.is_guess else 'about'} {_duration(seconds)} left"
+        return f"{'perhaps' if self.doubt else 'about'} {_duration(seconds)} left"
 
     def line(self) -> str:
         """Return the state in words."""
@@ -66,7 +69,7 @@ class Progress:
         if not self.planned:
             return f"Setting up: {spent} so far"
         parts = [f"{self.name}: {100 * self.done // self.total}% after {spent}", self.time_left()]
-        reason = " (it ends once its draws are enough)" if self.is_guess and parts[1] else ""
+        reason = f" ({self.doubt})" if self.doubt and parts[1] else ""
         return ", ".join(filter(None, parts)) + reason
 
 

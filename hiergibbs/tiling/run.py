@@ -22,6 +22,7 @@ from hiergibbs.sampling.options import RunOptions
 from hiergibbs.sampling.progress import Progress, Report, progress_bar
 from hiergibbs.sampling.regions import Regions
 from hiergibbs.sampling.run import CUT_SHORT, Run, chosen_seed
+from hiergibbs.sampling.stopping import FIRST_PRECISE_LENGTH
 from hiergibbs.steps.stacked import DATA_SET_FAILURES
 from hiergibbs.tiling.canvas import MOST_IN_MEMORY, Canvas, Place
 from hiergibbs.tiling.frame import Frame
@@ -181,6 +182,15 @@ class _TiledRun:
             groups[name].attrs.update(attrs)
         return Run(canvas.finish(groups, attrs), attrs, notes, complaints)
 
+    def _seconds_of_chain(self, tiling: Tiling) -> float:
+        """Guess what one chain on one tile takes, from the time that the last mosaic took."""
+        options, pilot = self.options, [*self.pilots.values()][-1]  # the first may have compiled
+        rounds = math.ceil(options.chains / thread_count(options.cores))
+        warmup, size = pilot.attrs["warmup"], pilot.groups["estimate"]["x_mean"].size
+        sweep = pilot.attrs["sampling_time"] / rounds / (warmup + (options.draws or _PILOT_DRAWS))
+        window = np.mean([math.prod(s.stop - s.start for s in tile.window) for tile in tiling])
+        return sweep * window / size * (warmup + (options.draws or 2 * FIRST_PRECISE_LENGTH))
+
     def _sample(self, canvas: Canvas, regions: TiledRegions | None, report: Report) -> None:
         """Keep some tiles under way, and take in each result as it comes."""
         options, tiling = self.options, canvas.tiling
@@ -188,23 +198,34 @@ class _TiledRun:
         under_way: dict[Any, tuple[Place, int]] = {}  # by future
         stop = None if options.executor else Event()
         most = 2 * cores if stop else max(_QUEUED_VALUES // math.prod(tiling.core), 2)
+        chains = options.chains if options.draws else min(options.chains, _TILE_CHAINS)
         shared = {
-            "chains": options.chains if options.draws else min(options.chains, _TILE_CHAINS),
+            "chains": chains,
             "cores": max(cores // total, 1) if stop else 1,
             "executor": None,
             "keep_x": True,
             "memory_budget": min(options.memory_budget, _TILE_BUDGET),
         }
-        if isinstance(report, Progress):
-            report.deadline = time.monotonic() + self._seconds_left
+        started, sampled, at_once = time.monotonic(), 0, min(cores, total) if stop else 1
+        progress = report if isinstance(report, Progress) else Progress("Not shown")
+        progress.deadline = started + self._seconds_left
+        if stop:  # nothing is known of an executor's workers
+            progress.pace = chains * self._seconds_of_chain(tiling) / min(cores, chains * total)
+            progress.doubt = "going by the pilot run"
 
         def take_in(until: int) -> None:
+            nonlocal sampled
             while True:
                 for future in [future for future in under_way if future.done()]:
                     place, digest = under_way.pop(future)
                     fields, record = future.result()
                     canvas.put(place, digest, fields, record)
                     self.records[place.channel, place.number] = record
+                    # Tiles that run side by side also end at about the same time.
+                    sampled += 1
+                    rounds = math.ceil(sampled / at_once)
+                    progress.pace = (time.monotonic() - started) / (rounds * at_once)
+                    progress.doubt = ""
                 report(len(self.records), total)
                 if self._seconds_left < 0 and len(self.records) < total:
                     raise self._too_early()

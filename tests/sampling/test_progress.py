@@ -21,7 +21,7 @@ def test_the_time_left_leaves_out_compiling_and_admits_a_guess(clock):
     for clock.now, done in [(0, 0), (20, 1), (21, 2), (22, 3)]:
         progress(done, 50)
     assert progress.line() == "Sampling: 6% after 22 s, about 47 s left"
-    progress.expected, progress.is_guess = 603, True
+    progress.expected, progress.doubt = 603, "it may end sooner"
     assert progress.time_left() == "perhaps 10 min left"
     progress.deadline = 30
     assert progress.time_left() == "8 s left until the time limit"

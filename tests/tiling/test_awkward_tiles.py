@@ -86,18 +86,22 @@ def test_a_source_has_one_number_in_all_channels():
     np.testing.assert_array_equal(fluxes, [[3, 9, np.nan], [20, np.nan, 5], [np.nan] * 3])
 
 
-def test_each_pilot_run_keeps_its_own_time(monkeypatch):
-    steps, call = {}, progress.Progress.__call__
+def test_each_pilot_run_keeps_its_own_time_and_gives_a_guess_for_the_tiles(monkeypatch):
+    steps, call, lines = {}, progress.Progress.__call__, []
 
     def noted(self, done, planned):
         steps.setdefault(self.name, []).append(done)
         call(self, done, planned)
+        if self.name == "Tiles":
+            lines.append((done, self.line()))
 
     monkeypatch.setattr(progress.Progress, "__call__", noted)
     restored(np.stack([NOISY, 2 * NOISY]), channel_axis=0, tiles=200, progress=True)
     assert len(steps) == 3
     assert all(own == sorted(own) for own in steps.values())
     assert steps["Tiles"][-1] == 4
+    for done, line in lines:
+        assert line.endswith(" left" if done else " left (going by the pilot run)")
 
 
 def test_the_spacing_of_the_labels_is_recorded():
