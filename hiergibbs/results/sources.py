@@ -39,7 +39,7 @@ def source_table(result: Any, name: str | None = None) -> pd.DataFrame:
     [25.0]
     """
     estimate = result if isinstance(result, xr.Dataset) else groups_of(result)["estimate"]
-    names = [n[:-7] for n in map(str, estimate.dims) if n.endswith("_source")]
+    names = [n.removesuffix("_source") for n in map(str, estimate.dims) if n.endswith("_source")]
     names = [n for n in names if f"{n}_quantity" in estimate.dims]
     if not names:
         columns = ["flux" + end for end in _ENDS.values()]

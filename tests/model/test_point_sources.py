@@ -6,6 +6,7 @@ import xarray as xr
 from scipy import ndimage
 
 import hiergibbs as hg
+from hiergibbs.model.sources import finding
 from hiergibbs.model.sources.finding import find_sources
 from hiergibbs.results.container import bulk_ess
 
@@ -155,6 +156,16 @@ def test_channels_share_the_sources_that_any_shows():
     y = np.stack([two_stars((3000, 0)), two_stars((500, 2000))])
     flux = hg.source_table(hg.deconvolve(y, PSF, channel_axis=0, **SHORT))["flux"]
     np.testing.assert_allclose(flux.unstack("source"), [[3000, 0], [500, 2000]], atol=40)
+
+
+def test_past_the_limit_each_channel_keeps_its_brightest_and_the_user_is_told(monkeypatch):
+    monkeypatch.setattr(finding, "MOST_VALUES", 2 * 3 * 19**2)
+    blur, places = hg.Convolution(PSF, (44, 44)), np.array([(9, 9), (9, 33), (33, 9), (33, 33)])
+    y = with_noise(field((44, 44), places, [5000, 4000, 300, 200]))
+    with pytest.warns(UserWarning, match="stopped at 2, .* fainter ones stay in x"):
+        np.testing.assert_allclose(find_sources(blur, y, only_if_clear=True), places[:2], atol=0.1)
+    with pytest.warns(UserWarning, match="stopped at 2"):
+        np.testing.assert_array_equal(finding.merged(blur, [places[:2], places[2:]]), places[::2])
 
 
 def test_a_store_goes_on_with_or_without_sources_as_it_began(tmp_path):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage, spatial
 
+from hiergibbs.errors import warn
 from hiergibbs.model.sources.photometry import Photometry
 from hiergibbs.model.sources.stamps import Stamps
 from hiergibbs.operators import Convolution
@@ -50,7 +51,9 @@ def find_sources(blur: Convolution, y: Array, only_if_clear: bool = False) -> Ar
     clutter = float(np.clip(scores.max() / _CLEAR_SIGNAL, 1, clutter))
     for round_ in range(_ROUNDS):
         room = most_sources(fit.stamps) - len(fit.fluxes)
-        peaks = _peaks(fit, scores / clutter)[: room if round_ else min(room, _FIRST_PEAKS)]
+        peaks = _peaks(fit, scores / clutter)
+        is_full = len(peaks) > room
+        peaks = peaks[: room if round_ else min(room, _FIRST_PEAKS)]
         if not len(peaks):
             break
         fit.add(peaks)
@@ -69,6 +72,8 @@ def find_sources(blur: Convolution, y: Array, only_if_clear: bool = False) -> Ar
         _settle(fit, clutter)
     if only_if_clear and not _are_clear(fit, clutter, _CLEAR_SIGNAL, _CLEAR_SIZE):
         return none
+    if is_full:
+        _warn_of_limit(fit.stamps)
     return fit.positions[np.argsort(-fit.fluxes, kind="stable")]
 
 
@@ -76,12 +81,22 @@ def merged(blur: Convolution, lists: Sequence[Array]) -> Array:
     """Return the positions of several lists, those that they share only once."""
     stamps, positions = Stamps(blur), np.vstack(lists)
     kept = np.ones(len(positions), bool)
-    owners, pairs = (
-        np.repeat(range(len(lists)), list(map(len, lists))),
-        pairs_within(stamps, positions, _SAME),
-    )
+    owners = np.repeat(range(len(lists)), list(map(len, lists)))
+    pairs = pairs_within(stamps, positions, _SAME)
     kept[pairs[owners[pairs[:, 0]] != owners[pairs[:, 1]], 1]] = False
-    return positions[kept][: most_sources(stamps)]
+    if kept.sum() > most_sources(stamps):  # each list loses its faintest
+        _warn_of_limit(stamps)
+        ranks = np.concatenate([np.arange(len(own)) for own in lists])
+        best_first = np.argsort(np.where(kept, ranks, np.inf), kind="stable")
+        kept[best_first[most_sources(stamps) :]] = False
+    return positions[kept]
+
+
+def _warn_of_limit(stamps: Stamps) -> None:
+    warn(
+        f"The search for point sources stopped at {most_sources(stamps)}, the most for a PSF of "
+        f"shape {stamps.psf.shape}; fainter ones stay in x. Crop the PSF, or work in smaller tiles."
+    )
 
 
 def _scores(fit: Photometry) -> tuple[Array, float]:
