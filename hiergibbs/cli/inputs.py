@@ -38,8 +38,13 @@ class Measurement:
         return tuple(n for axis, n in enumerate(self.values.shape) if axis != self.batch_axis)
 
     @property
+    def slice_count(self) -> int:
+        """The number of channels or data sets."""
+        return 1 if self.batch_axis is None else self.values.shape[self.batch_axis]
+
+    @property
     def grid_axes(self) -> str:
-        """The letters of its axes."""
+        """The letters of the grid's axes."""
         return "".join(a for axis, a in enumerate(self.axes) if axis != self.batch_axis)
 
     @property
@@ -132,7 +137,8 @@ def read_measurement(source: str, options: Options, x_column: str | None = None)
         axes = getattr(contents.header, "axes", "")
         data = Measurement(contents.values, contents, batch_axis=contents.channel_axis, axes=axes)
     data = replace(data, saturation=options.saturation)
-    if contents.quality and not options.image_only:
+    is_whole = data.values.shape == contents.values.shape  # not some columns of an image
+    if contents.quality and is_whole and not options.image_only:
         data = _with_quality(data, contents.quality, options)
     if options.mask:
         ignored = _shaped_like(data, options.mask, "mask", options) != 0
@@ -161,10 +167,10 @@ def _with_quality(data: Measurement, quality: Quality, options: Options) -> Meas
     if quality.mask and not options.mask:
         bad = bad | quality.mask[1]
         used.append(f"the mask {quality.mask[0]}")
-    is_saturated = data.values >= ((options.saturation is None and quality.saturation) or np.nan)
-    if is_saturated.any():
-        data = replace(data, saturation=quality.saturation)
-        used.append(f"SATURATE = {quality.saturation:g} ({is_saturated.sum()} pixels)")
+    level = quality.saturation if options.saturation is None else None
+    if (is_saturated := data.values >= (level or np.nan)).any():
+        data = replace(data, saturation=level)
+        used.append(f"SATURATE = {level:g} ({is_saturated.sum()} pixels)")
     if 2 * (bad | is_saturated).sum() > bad.size:
         raise ValueError(
             f"most pixels are bad or saturated, going by {listing(used)}; --image-only ignores "

@@ -20,6 +20,8 @@ from hiergibbs.model.series import completed
 
 _MOST_UNKNOWNS_KEPT = 10_000
 _LEAST_FOR_A_QUICK_LOOK = 64 * 64  # smaller runs end soon enough
+_QUICK_MEMORY = 4 * 2**30  # that a quick look may take, unless it was asked for
+_QUICK_BYTES, _QUICK_BYTES_PER_SLICE = 270, 200  # for each point that the PSF reaches
 _MOST_SURVEYED = 4  # channels and time points, which share a camera
 _RUN_OPTIONS = ("draws", "chains", "seed", "cores", "store", "time_limit")
 
@@ -30,7 +32,8 @@ def deconvolve(options: Deconvolve, command: str) -> None:
     data, blur, is_fluorescence = psfs.blur_of(data, options)
     psf = blur["psf"]
     if data.positions and not options.spacing:
-        if psf.ndim == np.count_nonzero(psf) == psf.flat[psf.size // 2] == 1:  # no blur
+        is_identity = psf.ndim == 1 and np.array_equal(psf, np.arange(len(psf)) == len(psf) // 2)
+        if is_identity:
             return _smooth(options, data, command)
         data = _on_regular_axis(data)
     outputs = plan_outputs(options, data, data.restore(data.values).ndim, command)
@@ -52,7 +55,7 @@ def deconvolve(options: Deconvolve, command: str) -> None:
     run = _run_options(options, data, data.grid)
     is_slow = data.values.size >= _LEAST_FOR_A_QUICK_LOOK or options.time_limit
     if is_slow and not options.quick:
-        _quick_look(data, blur, options, outputs)
+        _quick_look(data, blur, taps, options, outputs)
     _run(partial(fit, **model, **run), data, options, outputs)
 
 
@@ -85,10 +88,14 @@ def _without_dark_level(data: Measurement, psf: np.ndarray) -> Measurement:
 
 
 def _quick_look(
-    data: Measurement, blur: dict[str, Any], options: Options, outputs: Outputs
+    data: Measurement, blur: dict, taps: tuple[int, ...], options: Options, outputs: Outputs
 ) -> None:
     """Write the mean under a Gaussian prior, to look at during the run."""
-    path = outputs.extras["quick"]
+    path, points = outputs.extras["quick"], math.prod(np.add(data.grid, taps) - 1.0)
+    needed = points * (_QUICK_BYTES + _QUICK_BYTES_PER_SLICE * data.slice_count)
+    if needed > _QUICK_MEMORY:
+        print(f"No quick look: it would take {needed / 2**30:.1f} GiB of memory.", flush=True)
+        return
     try:
         outputs.check([path], options)
         data = data.less(options.offset or 0)
@@ -109,7 +116,7 @@ def smooth(options: Smooth, command: str) -> None:
 def _smooth(options: Options, data: Measurement, command: str) -> None:
     if data.values.squeeze().ndim > 1 + bool(data.names or data.axis):
         raise ValueError(f"the data are {size_of(data.values.shape)}; choose series with --column")
-    length = len(data.values.squeeze())
+    length = len(data.values) if data.names or data.axis else data.values.size
     data = inputs.match_matrix(data, length, "columns")
     outputs = plan_outputs(options, data, data.values.ndim, command)
     print(f"Smoothing {length} rows.", flush=True)
@@ -199,7 +206,7 @@ def _run_options(options: Options, data: Measurement, grid: tuple[int, ...]) -> 
     run = {name: getattr(options, name) for name in _RUN_OPTIONS}
     if options.regions:
         run["regions"] = inputs.read_regions(options.regions, options, grid)
-    unknowns = data.values.size // math.prod(data.grid) * math.prod(grid)
+    unknowns = data.slice_count * math.prod(grid)
     keeps = unknowns <= _MOST_UNKNOWNS_KEPT or "derivative" in options.tables
     return run | {"keep_x": keeps if options.keep_x is None else options.keep_x, "progress": True}
 

@@ -65,7 +65,7 @@ class Options:
     overwrite: bool = _flag("Replace earlier results.", "--overwrite")
 
     prior: Literal["adaptive", "smooth", "gmrf", "laplace", "student", "horseshoe"] | None = (
-        _choice("Default: adaptive (smooth for a series); gmrf with --order or --prior-sd.")
+        _choice("Default: adaptive, or smooth in that command; gmrf with --order or --prior-sd.")
     )
     order: int | None = _value("N", "Penalise 0: values, 1: slopes, 2: curvature.", min=0, max=4)
     nonnegative: bool | None = _flag("Keep x at least zero. Default: with --na, a bead or counts.")
@@ -155,7 +155,7 @@ class _Blur:
     )
     wavelength: str | None = _value("NM,...", "Emitted in each channel. Default: from an OME file.")
     excitation: str | None = _value("NM,...", "The lasers of a confocal.")
-    pinhole: float = _value("NUMBER", "Of a confocal, in Airy units.", default=1.0)
+    pinhole: float | None = _value("NUMBER", "Of a confocal, in Airy units. Default: 1.")
     spacing: str | None = _value(
         "Z,Y,X", "In microns. Default: the file's.", "--voxel-size", "--spacing"
     )
@@ -215,7 +215,8 @@ class Deconvolve(Options, _Positions, _Blur):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        is_optical = (self.na, self.immersion, self.wavelength, self.excitation) != (None,) * 4
+        optics = self.na, self.immersion, self.wavelength, self.excitation, self.pinhole
+        is_optical = any(value is not None for value in optics)
         if is_optical == bool(self.psf) or (is_optical and None in (self.na, self.immersion)):
             raise ValueError("give either --psf, or --na with --immersion and --wavelength")
         if is_optical and self.center:
@@ -225,7 +226,7 @@ class Deconvolve(Options, _Positions, _Blur):
                 "--background needs --order 0 or --boundary zero; otherwise the level of x is free "
                 "and already holds it"
             )
-        if self.quick and (self.tables not in ([], ["stars"]) or self.stars or self.is_counts):
+        if self.quick and (self.regions or self.derivative or self.stars or self.is_counts):
             raise ValueError("--regions, --derivative, --stars and counts need draws, not --quick")
 
 

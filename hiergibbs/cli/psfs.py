@@ -32,14 +32,16 @@ def blur_of(data: Measurement, options: Deconvolve) -> tuple[Measurement, dict[s
     else:
         is_deep = any(a in data.axes for a in "ZIQ") if data.axes else data.values.ndim > 2
         axes = len(given) if len(given) > 1 else 2 + is_deep
-        psf = np.empty((2,) * axes)
+        psf = np.empty((2,) * axes)  # stands in for the optics' PSF until the axes are settled
     data, psf = _matched(data, psf, options.channel_axis)
     spacing = given or header.voxel_size(data.grid_axes)
     if len(given) not in (0, 1, psf.ndim):
         raise ValueError(f"--spacing needs {psf.ndim} numbers, with planes first; got {len(given)}")
     if options.psf:
         center = _origin(psf, options.center)
-        usable_psf(psf, center)
+        usable_psf(psf, center)  # so that a misplaced one is refused before anything is written
+        if "C" in data.grid_axes:
+            print("The file's channels are taken as planes, since the PSF has an axis for them.")
     else:
         psf = _from_optics(data, header, spacing, options)
     is_fluorescence = not options.psf or (is_bead and data.contents.format == "tif")
@@ -93,21 +95,22 @@ def _from_optics(
     """Return the microscope's PSF, or one for each slice of the data if their colours differ."""
     if not spacing:
         raise ValueError(_NO_VOXEL_SIZE.format(options.image))
-    channels = data.slices.get("channel", np.zeros(data.values.size // np.prod(data.grid), int))
+    channels = data.slices.get("channel", np.zeros(data.slice_count, int))
     count = channels.max() + 1
     emitted = _wavelengths(
         options.wavelength, "--wavelength", header.wavelengths("Emission"), count
     )
     excited: Any = [None] * count
     is_confocal = any("Confocal" in c.get("AcquisitionMode", "") for c in header.channels)
-    if is_confocal or options.excitation:
+    if is_confocal or options.excitation or options.pinhole is not None:
         lasers = header.wavelengths("Excitation")
         excited = _wavelengths(options.excitation, "--excitation", lasers, count)
     assert options.na is not None
     immersion: Any = options.immersion
     immersion = immersion if immersion.isalpha() else numbers(immersion, "--immersion")[0]
     spacing = np.resize(spacing, len(data.grid))
-    optics = partial(microscope, spacing, options.na, immersion=immersion, pinhole=options.pinhole)
+    pinhole = 1.0 if options.pinhole is None else options.pinhole
+    optics = partial(microscope, spacing, options.na, immersion=immersion, pinhole=pinhole)
     shape = optics(max(emitted), excitation=excited[0]).shape
     pairs = zip(emitted, excited, strict=True)
     psfs = [optics(colour, shape=shape, excitation=laser) for colour, laser in pairs]

@@ -18,18 +18,22 @@ from hiergibbs.plots import plot
 from hiergibbs.plots.contents import batch_dim, scalar_draws
 from hiergibbs.results.container import bulk_ess, groups_of, rhat, to_container
 
+Groups = dict[str, xr.Dataset]
+
 _MOST_LISTED = 4
 
 
 def deliver(result: Any, warnings: list[str], outputs: Outputs, data: Measurement) -> None:
     """Write the files and print the summary; the numbers are saved first."""
-    groups = _labelled(groups_of(result), data)
+    # The tables number the data sets, whose names need not differ.
+    numbered = to_container(_with_positions(groups_of(result), data), dict(result.attrs))
+    groups = _with_names(groups_of(numbered), data)
     result = to_container(groups, dict(result.attrs))
     fields = {"mean": outputs.mean, "sd": outputs.sd}
     files = encode_fields(fields, groups["estimate"], data, outputs.command)
     for name in outputs.extras.keys() & _TABLES.keys():
         try:
-            if (table := _TABLES[name](result, data)) is not None:
+            if (table := _TABLES[name](numbered, data)) is not None:
                 files[outputs.extras[name]] = encode_table(table)
         except ValueError as error:  # such as too few draws, which must not cost the rest
             warnings.append(f"no {name}.csv: {error}")
@@ -48,12 +52,11 @@ def deliver(result: Any, warnings: list[str], outputs: Outputs, data: Measuremen
     print("Wrote", ", ".join(map(str, [*files, outputs.figure])))
 
 
-def _flat(table: pd.DataFrame, data: Measurement, result: Any) -> pd.DataFrame:
+def _flat(table: pd.DataFrame, data: Measurement) -> pd.DataFrame:
     """Turn the index into columns, and a stack's first level into time, plane and channel."""
     if table.index.nlevels == 1:
         return table.reset_index()
-    stack = table.index.get_level_values(0)
-    which = result["estimate"].indexes[stack.name].get_indexer(stack)
+    which = table.index.get_level_values(0)
     slices = pd.DataFrame({key: index[which] for key, index in data.slices.items()})
     return pd.concat([slices, table.droplevel(0).reset_index()], axis=1)
 
@@ -67,47 +70,56 @@ def _bands(group: xr.Dataset, name: str, value: str) -> pd.DataFrame:
 
 
 def _regions(result: Any, data: Measurement) -> pd.DataFrame:
-    return _flat(_bands(groups_of(result)["estimate"], "region_sum", "sum"), data, result)
+    return _flat(_bands(groups_of(result)["estimate"], "region_sum", "sum"), data)
 
 
 def _derivative(result: Any, data: Measurement) -> pd.DataFrame:
     name, positions = data.axis or ("row", None)
     table = _bands(hg.derivative(result, positions=positions), "derivative", "derivative")
     position = table.index.names[-1]
-    return _flat(table, data, result).rename(columns={position: name})
+    return _flat(table, data).rename(columns={position: name})
 
 
 def _stars(result: Any, data: Measurement) -> pd.DataFrame | None:
     if "stars_mean" not in result["estimate"]:
         return None
     table, header = hg.source_table(result), data.contents.header
-    if isinstance(header, FitsHeader) and header.shape[-2:] == data.grid:
+    if isinstance(header, FitsHeader) and header.shape[-2:] == data.grid and "row" in table:
         table = table.assign(**header.sky(table["row"], table["column"]))
-    return _flat(table, data, result)
+    return _flat(table, data)
 
 
 _TABLES = {"regions": _regions, "derivative": _derivative, "stars": _stars}
 
 
-def _labelled(groups: dict[str, xr.Dataset], data: Measurement) -> dict[str, xr.Dataset]:
-    """Use a table's column names and positions as coordinates."""
+def _with_positions(groups: Groups, data: Measurement) -> Groups:
+    """Use a table's positions as coordinates."""
+    mean = groups["estimate"]["x_mean"]
+    if not data.axis or mean.dims[0] == batch_dim(mean):
+        return groups
+    name, positions = data.axis
+    dims = mean.dims[0], groups["observed_data"]["y"].dims[0]
+    return _with_coords(groups, {dim: (dim, positions, {"long_name": name}) for dim in dims})
+
+
+def _with_names(groups: Groups, data: Measurement) -> Groups:
+    """Label the data sets by the names of their columns."""
     mean = groups["estimate"]["x_mean"]
     batch = batch_dim(mean)
-    coords: dict[Any, Any] = {}
     named_dim = mean.dims[0 if batch == "dataset" else -1]
-    if data.names and named_dim == batch and mean.sizes[batch] == len(data.names):
-        coords[batch] = (batch, list(data.names))
-    if data.axis and mean.dims[0] != batch:
-        name, positions = data.axis
-        for dim in (mean.dims[0], groups["observed_data"]["y"].dims[0]):
-            coords[dim] = (dim, positions, {"long_name": name})
+    if not data.names or named_dim != batch or mean.sizes[batch] != len(data.names):
+        return groups
+    return _with_coords(groups, {batch: (batch, list(data.names))})
+
+
+def _with_coords(groups: Groups, coords: dict[Any, Any]) -> Groups:
     return {
         name: group.assign_coords({dim: coords[dim] for dim in coords if dim in group.dims})
         for name, group in groups.items()
     }
 
 
-def _summary(groups: dict[str, xr.Dataset], attrs: dict[str, Any]) -> str:
+def _summary(groups: Groups, attrs: dict[str, Any]) -> str:
     # With both precisions fixed and x not kept there is no posterior group.
     posterior, estimate = groups.get("posterior", xr.Dataset()), groups["estimate"]
     sizes = posterior.sizes
@@ -167,14 +179,7 @@ def _undrawn_rows(estimate: xr.Dataset, posterior: xr.Dataset) -> list[tuple[str
         name, kind = key.rsplit("_", 1)
         if key in estimate and name not in posterior:
             parts = (estimate[f"{name}_{part}"].values.ravel() for part in (kind, "lower", "upper"))
-            rows += [
-                (
-                    name + label + ", mean" * (kind == "mean"),
-                    f"{v:.4g}",
-                    f"{low:.4g} to {high:.4g}",
-                    "-",
-                    "-",
-                )
-                for label, v, low, high in zip(labels, *parts, strict=False)
-            ]
+            for label, value, low, high in zip(labels, *parts, strict=False):
+                title = name + label + ", mean" * (kind == "mean")
+                rows.append((title, f"{value:.4g}", f"{low:.4g} to {high:.4g}", "-", "-"))
     return rows

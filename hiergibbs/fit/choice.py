@@ -101,7 +101,8 @@ def choose_noise(
 
 def _plain(choice: Choice, data: Data, found: Survey) -> Choice:
     changes = {name: choice.changes[name] for name in choice.changes.keys() & {"sd", "precision"}}
-    changes |= dict.fromkeys(choice.changes.keys() & {"saturation"})
+    if "saturation" in choice.changes:
+        changes["saturation"] = None
     if "growth" in choice.changes and found.variance is not None:
         changes["sd"] = np.sqrt(found.variance / found.variance.mean())
         changes["precision"] = HalfCauchy(float(data.y[found.flag == 0].std()))

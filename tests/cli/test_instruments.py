@@ -206,6 +206,15 @@ def test_stars_get_a_table_with_their_places_on_the_sky():
     assert r"n\xe9.fits" in history
 
 
+def test_the_peaks_of_a_spectrum_get_a_table_too():
+    psf = hg.psf.gaussian(1.5, 11)
+    y = np.random.default_rng(0).normal(np.arange(60) / 9 + 50 * np.pad(psf, (20, 29)), 0.1)
+    fits.writeto("in.fits", y)
+    np.save("psf.npy", psf)
+    assert run("in.fits --psf psf.npy --stars --prior gmrf --draws 20 --chains 1 --seed 1") == 0
+    assert_allclose(pd.read_csv("out/stars.csv")["position"], [25], atol=0.1)
+
+
 def test_variances_given_as_error_bars_are_reported(capsys):
     rng = np.random.default_rng(0)
     sd = rng.uniform(10, 14, (16, 16))
@@ -227,6 +236,7 @@ def test_variances_given_as_error_bars_are_reported(capsys):
         (f"psf3.npy {OPTICS} --wavelength 520", "give --voxel-size"),
         (f"flat.tif {OPTICS} --wavelength 520", "give --voxel-size"),
         (f"confocal.tif {OPTICS} --wavelength 520", "give --excitation"),
+        (f"psf3.npy {OPTICS} --wavelength 520 --voxel-size 0.1 --pinhole 2", "give --excitation"),
         ("in.tif --psf psf3.npy --voxel-size 1,1", "needs 3 numbers"),
         ("in.tif --psf psf3.npy --regions psf3.npy", "the labels are 3 x 3 x 3"),
         ("in.fits --psf shifted.npy --image-only", "center= is --center"),
