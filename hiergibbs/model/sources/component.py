@@ -126,7 +126,7 @@ class SourcePrior(Prior):
 
 def is_plain_blur(A: Any) -> bool:
     """Return whether an operator has one known image of a point."""
-    return isinstance(A, Convolution) and not A.parameters and A.psf.sum() > 0
+    return isinstance(A, Convolution) and not A.parameters and bool(A.psf.sum() > 0)
 
 
 def measured(data: Data) -> Array:

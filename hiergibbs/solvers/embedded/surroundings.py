@@ -70,9 +70,9 @@ def surroundings(
         part = np.clip(above / np.minimum(above - below, -1e-6), 0, 1)
         rise += step * part
         rungs += part > 0.5
-    for excess, slope in zip(excesses, np.gradient(logs).tolist(), strict=True):
+    for excess, gap in zip(excesses, np.gradient(logs).tolist(), strict=True):
         np.tanh(excess / _SATURATION, out=excess)
-        excess *= _PER_RUNG * math.sqrt(slope)
+        excess *= _PER_RUNG * math.sqrt(gap)
     long_axes = [axis for axis in range(rise.ndim) if weights.shape[axis] > 1]
     slopes = [np.abs(np.gradient(rise, axis=axis)) for axis in long_axes]
     slopes.append(ndimage.uniform_filter(rise, 3) - rise)
