@@ -76,8 +76,13 @@ class RunOptions:
         """The name for point sources that were not asked for; None if a store began without."""
         name = "found_stars" if "stars" in (self.derived or ()) else "stars"
         stored = None if self.folder is None else stored_run(self.folder)
-        is_open = stored is None or "tiles" in stored
-        return name if is_open or f"components.{name}" in str(stored) else None
+        if stored is None or "tiles" in stored:
+            return name
+        return (
+            name
+            if stored["format"] > 1 and f"components.{name}" in stored["model"]["traits"]
+            else None
+        )
 
     def check_against(self, layout: Layout) -> None:
         """Refuse what does not suit the size or the names of these models."""
