@@ -8,13 +8,14 @@ import xarray as xr
 from scipy.interpolate import make_interp_spline
 
 from hiergibbs.operators.nodes import thinned
-from hiergibbs.operators.positions import positions_of
+from hiergibbs.operators.positions import positions_of, regular_places
 from hiergibbs.results.container import groups_of
 from hiergibbs.results.summary import TAIL
 from hiergibbs.validation import Array, one_of
 
 _FEWEST_DRAWS = 40
 _CLOSEST = 1e-3  # of the mean gap; a difference over less would be mostly rounding
+_NEARBY = 10  # times the length of a level end
 
 
 def derivative(
@@ -23,7 +24,8 @@ def derivative(
     """Return the derivative of a series, in its units per unit of position, with a 95% band.
 
     Each draw is differentiated along the cubic spline through its values. Dates and durations
-    count in days, a month being a twelfth of 365.2425.
+    count in days, a month being a twelfth of 365.2425. `Smooth` and `Adaptive` level off at the
+    ends of a regular series, so the derivative is continued there from further in.
 
     Parameters
     ----------
@@ -59,7 +61,9 @@ def derivative(
         raise ValueError(
             f"positions must be {len(mean)} numbers or dates, of which more than {order} differ"
         )
-    slopes = _differentiate(points, draws.values.reshape(*mean.shape, -1), order)
+    length = "smoothness_length" if name == "x" else f"{name}_smoothness_length"
+    levels_off = length in groups_of(result)["posterior"]
+    slopes = _differentiate(points, draws.values.reshape(*mean.shape, -1), order, levels_off)
     lower, upper = np.quantile(slopes, [TAIL, 1 - TAIL], axis=-1)
     parts = {"mean": slopes.mean(-1), "sd": slopes.std(-1, ddof=1), "lower": lower, "upper": upper}
     is_time = labels.inferred_type.startswith(("date", "timedelta", "period"))
@@ -88,10 +92,39 @@ def _draws_along_line(result: Any, name: str) -> tuple[xr.DataArray, str]:
     return draws.transpose(dims[0], ..., "chain", "draw"), str(dims[0])
 
 
-def _differentiate(points: Array, draws: Array, order: int) -> Array:
+def _differentiate(points: Array, draws: Array, order: int, levels_off: bool) -> Array:
     distinct, first = np.unique(points, return_index=True)
     gaps = np.diff(distinct)
     nodes = thinned(distinct, max(np.median(gaps) / 2, _CLOSEST * gaps.mean()))
     values = draws[first[np.searchsorted(distinct, nodes)]].astype(float)
     spline = make_interp_spline(nodes, values, min(3, len(nodes) - 1), check_finite=False)
-    return spline(points, order)
+    if not levels_off or (places := regular_places(points)) is None:
+        return spline(points, order)
+    grid = np.linspace(distinct[0], distinct[-1], places.max() + 1)
+    curves, slopes = spline(grid), spline(grid, order)
+    for member in np.ndindex(slopes.shape[1:-1]):
+        for side in (slice(None), slice(None, None, -1)):
+            _continue_to_start(slopes[side, *member], _level_points(curves[side, *member]))
+    return slopes[places]
+
+
+def _level_points(curves: Array) -> int:
+    """Return over how many points from the start the prior biases the slope.
+
+    The slope's spread peaks about one bandwidth in, and its overshoot ends after about three.
+    """
+    steps = np.diff(curves[: len(curves) // 4 + 2], axis=0)
+    peak = max(int(np.argmin(np.append(np.diff(steps.std(axis=1)) > 0, False))), 1)
+    sizes = np.linalg.norm(steps[: 3 * peak + 2], axis=1)
+    is_level = sizes[0] < 0.9 * sizes[: peak + 1].max()
+    holds_edge = sizes.max() > 4 * np.median(sizes)
+    return len(sizes) - 1 if is_level and not holds_edge else 0
+
+
+def _continue_to_start(slopes: Array, count: int) -> None:
+    """Have each draw's first `count` slopes wander off as its slopes do further in."""
+    draws = np.arange(slopes.shape[1])
+    last = min(len(slopes) - 2 * count - 1, _NEARBY * count)
+    starts = np.linspace(count, last, len(draws)).astype(int)
+    stretches = slopes[starts + np.arange(count + 1)[:, None], draws]
+    slopes[count::-1] = slopes[count] + (-1) ** draws * (stretches - stretches[0])

@@ -98,6 +98,23 @@ def test_the_band_of_a_derivative_covers_it_and_settles_its_sign(order, prior, t
     assert (lower * upper > 0).mean() > 0.5
 
 
+def test_the_band_covers_the_ends_of_even_series():
+    t, rng = np.linspace(0, 10, 80), np.random.default_rng(0)
+    phases = t + np.arange(12)[:, None] / 2
+    Ys = np.sin(phases) + t + rng.normal(0, 0.03, phases.shape)
+    band = hg.derivative(hg.sample_many(None, Ys, coords={"t": t}, draws=50, seed=0, cores=1))
+    truth = 1 + np.cos(phases.T)
+    covers = (band["derivative_lower"] < truth) & (band["derivative_upper"] > truth)
+    assert covers[[0, -1]].mean() > 0.95 - 3 * np.sqrt(0.95 * 0.05 / 24)
+
+
+def test_a_slope_that_the_data_fix_at_the_end_is_kept():
+    y = np.exp(-np.arange(40) / 3)
+    model = hg.Model(None, y, noise=hg.GaussianNoise(1e-4, 1))
+    band = hg.derivative(hg.sample(model, 20, seed=0, cores=1))
+    np.testing.assert_allclose(band["derivative_mean"][:8], -y[:8] / 3, atol=0.005)
+
+
 def test_the_answer_depends_on_neither_order_nor_units_nor_container():
     prior, order = hg.GMRF(120, 2), np.argsort(T)
     expected = mean_of(Y, prior, coords={"t": T})
