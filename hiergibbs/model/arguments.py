@@ -1,4 +1,4 @@
-"""The data sets, labels and components that a `Model` is given, checked and named."""
+"""The data sets, prior, labels and components that a `Model` is given, checked and named."""
 
 import math
 from collections.abc import Mapping
@@ -8,8 +8,12 @@ from hiergibbs.model.component import Component
 from hiergibbs.model.data import Data, checked_name
 from hiergibbs.model.series import placed
 from hiergibbs.noise import GaussianNoise
+from hiergibbs.operators.domain import domain_of
 from hiergibbs.operators.metadata import Metadata
+from hiergibbs.operators.parametric import central
 from hiergibbs.priors import Prior
+from hiergibbs.priors.adaptive import WINDOWS, Adaptive
+from hiergibbs.priors.smooth import Smooth
 
 
 def checked_data_sets(A: Any, y: Any, noise: GaussianNoise | None, prior: Any) -> dict[str, Data]:
@@ -29,6 +33,19 @@ def checked_data_sets(A: Any, y: Any, noise: GaussianNoise | None, prior: Any) -
         else d
         for name, d in zip(names, sets, strict=True)
     }
+
+
+def checked_prior(prior: Any, data: Mapping[str, Data], nonnegative: bool, spacing: Any) -> Prior:
+    """Return the prior on x, or the default one, with the model's constraint and spacing."""
+    nonnegative = nonnegative or any(d.noise.is_counts for d in data.values())
+    if prior is None:
+        shape = domain_of([central(d.operator) for d in data.values()]).frame_shape
+        is_grid = sum(n > 1 for n in shape) in WINDOWS
+        prior = (Adaptive if nonnegative and is_grid else Smooth)(shape)
+    if not isinstance(prior, Prior):
+        raise ValueError(f"prior must be a prior such as GMRF(shape); got {prior!r}")
+    prior = prior.replace(nonnegative=True) if nonnegative else prior
+    return prior if spacing is None else prior.with_spacing(spacing)
 
 
 def metadata_of_x(data: Mapping[str, Data], coords: Any) -> Metadata:

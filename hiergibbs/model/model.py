@@ -6,26 +6,28 @@ from typing import Any, Self
 
 import numpy as np
 
-from hiergibbs.errors import DegenerateDataError
 from hiergibbs.factor import Factor
-from hiergibbs.hyperpriors import HalfCauchy, Precision, as_precision, check_proper
+from hiergibbs.hyperpriors import Precision, as_precision
 from hiergibbs.link import Link
-from hiergibbs.model.arguments import checked_components, checked_data_sets, metadata_of_x
+from hiergibbs.model.arguments import (
+    checked_components,
+    checked_data_sets,
+    checked_prior,
+    metadata_of_x,
+)
 from hiergibbs.model.assembly import assemble
 from hiergibbs.model.component import Component
 from hiergibbs.model.design import Design, Margins
 from hiergibbs.model.reduction import Reduction, link_for, prior_scales, reduce_data, scale_of
 from hiergibbs.model.reporting import label, variable_names
 from hiergibbs.model.series import on_series
+from hiergibbs.model.terms import data_terms, default_hyperprior, prior_terms, proper
 from hiergibbs.noise import GaussianNoise
-from hiergibbs.operators.domain import domain_of
 from hiergibbs.operators.immutable import Immutable
 from hiergibbs.operators.parameter import Parameter, PositiveParameter
-from hiergibbs.operators.parametric import at, central, parameters_of
+from hiergibbs.operators.parametric import at, parameters_of
 from hiergibbs.priors import Prior
-from hiergibbs.priors.adaptive import WINDOWS, Adaptive
-from hiergibbs.priors.smooth import Smooth
-from hiergibbs.system import System, Term
+from hiergibbs.system import System
 from hiergibbs.validation import Array
 
 
@@ -84,15 +86,7 @@ class Model(Immutable):
         spacing: Any = None,
     ) -> None:
         data = checked_data_sets(A, y, noise, prior)
-        nonnegative = nonnegative or any(d.noise.is_counts for d in data.values())
-        if prior is None:
-            shape = domain_of([central(d.operator) for d in data.values()]).frame_shape
-            is_grid = sum(n > 1 for n in shape) in WINDOWS
-            prior = (Adaptive if nonnegative and is_grid else Smooth)(shape)
-        if not isinstance(prior, Prior):
-            raise ValueError(f"prior must be a prior such as GMRF(shape); got {prior!r}")
-        prior = prior.replace(nonnegative=True) if nonnegative else prior
-        prior = prior if spacing is None else prior.with_spacing(spacing)
+        prior = checked_prior(prior, data, nonnegative, spacing)
         x = self.x_metadata = metadata_of_x(data, coords)
         self.units = [d.units for d in data.values()]  # of y and of A
         prior = on_series(prior.for_unknowns(x), x, data)
@@ -277,7 +271,7 @@ class Model(Immutable):
             dataclasses.replace(term, precision=changes.get(term.name) or term.precision)
             for term in self.system.terms
         )
-        return other.replace(system=_proper(dataclasses.replace(self.system, terms=terms)))
+        return other.replace(system=proper(dataclasses.replace(self.system, terms=terms)))
 
     def _precisions(self) -> dict[str, Precision | None]:
         """The precision of each term; a flat prior has none."""
@@ -310,11 +304,11 @@ class Model(Immutable):
         scales = dict(zip([*self._noises, *self._priors], found, strict=True))
         precisions = self._precisions()
         defaulted = (name for name in precisions if name in defaults)
-        self._set_precisions({name: _default_hyperprior(name, scales[name]) for name in defaulted})
+        self._set_precisions({name: default_hyperprior(name, scales[name]) for name in defaulted})
         scales = {name: scales[name] or scale_of(p or 1.0) for name, p in precisions.items()}
         if self.prior.nonnegative and self.prior.has_link and (defaults or self._link is None):
             vars(self)["_link"] = link_for(self._design, typical)
-        system = _proper(self._system(self._design, reduction))
+        system = proper(self._system(self._design, reduction))
         vars(self).update(system=system, scales=scales, default_precisions=defaults)
         vars(self).update(_reduced=reduction)
 
@@ -324,34 +318,10 @@ class Model(Immutable):
         return reduce_data(design, data, self._margins)
 
     def _system(self, design: Design, reduction: Reduction | None = None) -> System:
-        reduction, terms = reduction or self._reduction(design), []
-        data = zip(design.matrices, reduction.targets, design.weightings, strict=True)
-        for (name, noise), (matrix, target, w) in zip(self._noises.items(), data, strict=True):
-            assert noise.precision is not None
-            factor = self._factors[name]
-            terms.append(
-                Term(name, matrix, target, w.weights, w.count, noise.precision, True, factor)
-            )
-        parts = zip(design.prior_matrices, design.parts, strict=True)
-        for (name, prior), (root, part) in zip(self._priors.items(), parts, strict=True):
-            if root is not None:
-                assert prior.precision is not None
-                zeros, ones = (np.broadcast_to(value, root.shape[:1]) for value in (0.0, 1.0))
-                rank = part.penalty.rank
-                terms.append(
-                    Term(
-                        name,
-                        root,
-                        zeros,
-                        ones,
-                        rank,
-                        prior.precision,
-                        False,
-                        part.penalty.factor or prior.factor,
-                    )
-                )
+        reduction = reduction or self._reduction(design)
+        data = data_terms(design, reduction, self._noises, self._factors)
         system = System(
-            tuple(terms),
+            (*data, *prior_terms(design, self._priors)),
             reduction.readout,
             design.null_space,
             design.log_ratio_centre,
@@ -376,29 +346,6 @@ def hyperparameter_priors(model: Model) -> dict[str, Parameter]:
     unknown = model.system.hyperpriors.items()
     parameters = model.parameters | model.noise_parameters
     return parameters | {f"{term}_precision": PositiveParameter(p) for term, p in unknown}
-
-
-def _default_hyperprior(name: str, scale: float) -> HalfCauchy:
-    if scale == 0:
-        raise DegenerateDataError(
-            f"the default hyperprior of {name}_precision takes its scale from the data, but y does "
-            "not vary beyond the prior mean and what the prior leaves flat (it is constant, all "
-            "zero or too short), or A is zero. Give that precision a value or a hyperprior"
-        )
-    if not 1e-150 < scale < 1e150:
-        raise ValueError(
-            f"{name}_sd is about {scale:.3g}, too far from 1 to square; change the units of y or A"
-        )
-    return HalfCauchy(scale)
-
-
-def _proper(system: System) -> System:
-    for term in system.terms:
-        name = f"{term.name}_precision"
-        check_proper(
-            term.precision, name, is_data=term.is_data, rank=term.rank, unknowns=system.size
-        )
-    return system
 
 
 def _one_or_all(values: dict[str, Any]) -> Any:
