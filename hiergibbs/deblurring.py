@@ -109,8 +109,7 @@ class Deblurring:
 
 def shape_of(data: Any) -> tuple[int, ...]:
     """Return the shape of real data in any container."""
-    shape = () if np.iscomplexobj(data) else np.shape(data)
-    return shape or real_array(data, "the data", missing=True).shape
+    return np.shape(data) or real_array(data, "the data", missing=True).shape
 
 
 def aligned(psf: Any, data: Any) -> Any:

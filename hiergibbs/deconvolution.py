@@ -83,6 +83,11 @@ def deconvolve(
     (70,)
     """
     options = RunOptions(**sample_options)
+    if np.iscomplexobj(data):
+        raise ValueError(
+            "the data are complex, and a real PSF blurs their two parts separately; pass "
+            "np.stack([data.real, data.imag]) with channel_axis=0, or data.real for a real scene"
+        )
     if quick:
         if options.regions is not None or options.derived:
             raise ValueError("regions and derived need draws, which quick=True does not make")

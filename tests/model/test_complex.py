@@ -148,7 +148,7 @@ def test_a_stack_and_its_store(tmp_path):
         (lambda: hg.Model(A.real, Y.real).with_data(Y), "y is complex"),
         (lambda: hg.Model(A.real, Y.real, components={"b": hg.Component(1j)}), "b is complex"),
         (lambda: hg.Model(A, Y + complex(0, np.inf)), "y must be finite"),
-        (lambda: hg.deconvolve(Y, [1, 2, 1]), "complex"),
+        (lambda: hg.deconvolve(Y, [1, 2, 1]), "complex.*channel_axis=0"),
         (lambda: hg.deconvolve(Y.real, [1j, 2, 1]), "complex"),
         (
             lambda: hg.Model(LinearOperator(A.shape, A.dot, A.T.dot, dtype=complex), Y),
