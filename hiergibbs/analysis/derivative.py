@@ -53,8 +53,8 @@ def derivative(
     draws, dim = _draws_along_line(result, name)
     labels = draws.indexes[dim] if positions is None else pd.Index(positions)
     mean = draws.mean(["chain", "draw"])
-    is_numbered = positions is None and "_dim_" in dim
-    points = positions_of(labels.rename(None if is_numbered else dim), mean.values)
+    is_named = "_dim_" not in dim or positions is not None
+    points = positions_of(labels.rename(dim if is_named else None), mean.values)
     if points is None and positions is None:
         points = np.arange(float(len(labels)))
     if points is None or len(points) != len(mean) or len(np.unique(points)) <= order:
@@ -67,8 +67,9 @@ def derivative(
     lower, upper = np.quantile(slopes, [TAIL, 1 - TAIL], axis=-1)
     parts = {"mean": slopes.mean(-1), "sd": slopes.std(-1, ddof=1), "lower": lower, "upper": upper}
     is_time = labels.inferred_type.startswith(("date", "timedelta", "period"))
-    axis = dim.removesuffix("_axis") if positions is None else "position"
-    per = "day" if is_time else "step" if is_numbered else f"unit of {axis}"
+    axis = dim.removesuffix("_axis") if is_named and positions is None else "position"
+    is_counted = not is_named and np.array_equal(points, np.arange(len(points)))
+    per = "day" if is_time else "step" if is_counted else f"unit of {axis}"
     return xr.Dataset(
         {f"derivative_{part}": (mean.dims, values) for part, values in parts.items()},
         mean.coords,

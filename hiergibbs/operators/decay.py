@@ -132,7 +132,8 @@ def _pulse(response: Array) -> Array:
     """Subtract the level of the recorded channels far from the peak, and normalise."""
     pulse, recorded = response.copy(), np.flatnonzero(response)
     if response.max() > 0:
-        peak, width, first, stop = response.argmax(), _width(response), *recorded[[0, -1]] + [0, 1]
+        peak, width = response.argmax(), _width(response)
+        first, stop = recorded[0], recorded[-1] + 1
         start, end = max(peak - _RISE * width, first), max(peak + _FALL * width, stop * 3 // 4)
         dark = [d for d in (pulse[first:start], pulse[end:stop]) if len(d) >= _FEWEST_DARK_CHANNELS]
         pulse[first:stop] -= min((d.mean() for d in dark), default=0.0)

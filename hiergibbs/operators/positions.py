@@ -79,7 +79,7 @@ def positions_of(labels: Any, values: Array | None = None) -> Array | None:
     """Return labels as numbers, with dates and durations in days; None if they are no positions.
 
     Unnamed integers may be the row numbers of a table that was since sorted or joined. They are
-    taken for such if `values` are much smoother in the order of the rows.
+    taken for such if all are equal, or if `values` are much smoother in the order of the rows.
     """
     if labels is None or labels.nlevels > 1:
         return None
@@ -98,6 +98,8 @@ def positions_of(labels: Any, values: Array | None = None) -> Array | None:
         return np.asarray(labels, float)
     whole = labels.to_numpy(np.uint64 if labels.dtype.kind == "u" else np.int64)
     positions = (whole - whole.min()).astype(float)  # large integers keep their last digits
+    if labels.name is None and not positions.any():
+        return None
     if labels.name is None and values is not None and not labels.is_monotonic_increasing:
         by_label = values[np.argsort(positions, kind="stable")]
         if _roughness(values) < 0.7 * _roughness(by_label):

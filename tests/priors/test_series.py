@@ -163,6 +163,7 @@ def test_labels_that_are_no_positions_leave_the_rows_in_order():
     for model in (
         hg.Model(None, pd.Series(EVEN, shuffled)),  # a table that was sorted by another column
         hg.Model(None, pd.Series(EVEN, np.tile(np.arange(18), 2))),  # two that were joined
+        hg.Model(None, pd.Series(EVEN, np.zeros(36, int))),  # single rows that were joined
         hg.Model(None, pd.Series(EVEN, shuffled.astype(str))),
         hg.Model(None, pd.Series(EVEN, T[:36]), spacing=1),
         hg.Model(np.eye(36), EVEN, coords={"lifetime": np.geomspace(1, 100, 36)}),
