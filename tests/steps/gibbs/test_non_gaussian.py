@@ -39,7 +39,7 @@ def test_a_new_factor_needs_only_to_draw_its_weights():
 
 
 def test_a_factor_without_an_energy_stays_with_the_sweep_at_any_size():
-    y = np.random.default_rng(0).standard_normal((60, 60))
+    y = np.random.default_rng(0).standard_normal((200, 200))
     prior = type("Mixture", (hg.Laplace,), {"factor": Halves()})(y.shape)
     assert build_sampler(hg.Model(None, y, prior)).method == "gibbs"
     assert build_sampler(hg.Model(None, y, hg.Laplace(y.shape))).method == "hamiltonian"

@@ -84,10 +84,10 @@ def test_the_conjugate_sweep_finds_the_same_posterior(boundary, prior, noise):
     margin = 2 if boundary == "open" else None
     blur = hg.Convolution(bell(1.0), SHAPE, boundary, margin=margin)
     model, draws = hg.Model(blur, blurred_blocks(SHAPE), prior(SHAPE), noise), []
-    for method in ("hamiltonian", "gibbs"):
-        result = hg.sample(model, 300, chains=1, warmup=60, method=method, seed=0)
+    for method, stride in (("hamiltonian", 4), ("gibbs", 1)):
+        result = hg.sample(model, 300 * stride, chains=1, warmup=60, method=method, seed=0)
         assert result.attrs["method"] == method
-        posterior = result["posterior"]
+        posterior = result["posterior"].isel(draw=slice(None, None, stride))
         x = posterior["x"].values[..., ::7, ::5].reshape(1, 300, -1)
         draws.append(np.dstack([np.log(posterior["noise_sd"]), np.log(posterior["prior_sd"]), x]))
     assert_agree(*draws)
