@@ -104,7 +104,9 @@ class Deblurring:
         """None leaves it to `Model`."""
         if len(blur.frame_shape) == 1 and blur.parameters:
             return None  # one line barely tells a blur from its own smoothness, and mixes slowly
-        return Adaptive(blur.frame_shape) if self.is_free else None
+        # An inferred smoothness would stand in for part of an unknown blur.
+        length = 0 if blur.parameters else None
+        return Adaptive(blur.frame_shape, length) if self.is_free else None
 
 
 def shape_of(data: Any) -> tuple[int, ...]:
