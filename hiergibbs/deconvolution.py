@@ -50,7 +50,7 @@ def deconvolve(
         The axis of colour or other channels; each gets its own precisions.
     prior
         `Adaptive` by default; `Smooth` if a `solver` is named, or a `method` that needs one, and
-        for a line whose PSF has unknown parameters.
+        for a line whose PSF has unknown parameters. An image with such a PSF gets `length=0`.
     noise
         By default it is chosen from the data, and `result.attrs["noise"]` says how;
         `GaussianNoise()` is white noise of one level. Error bars have the shape of one channel,

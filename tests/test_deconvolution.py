@@ -20,3 +20,11 @@ def test_a_noise_free_image_is_refused_without_a_long_factorisation(monkeypatch)
         "x_mean"
     ].values
     assert np.std(x - scene[7:-7, 7:-7]) < 0.5 * np.std(y - scene[7:-7, 7:-7])
+
+
+def test_the_default_prior_leaves_all_of_an_unknown_blur_to_the_psf():
+    y = np.random.default_rng(0).standard_normal((12, 12)).cumsum(0).cumsum(1)
+    psf = hg.psf.gaussian(hg.LogUniform(0.5, 1), (5, 5))
+    posterior = hg.deconvolve(y, psf, draws=2, chains=1, warmup=2, seed=0)["posterior"]
+    assert "psf_sigma" in posterior
+    assert "smoothness_length" not in posterior
