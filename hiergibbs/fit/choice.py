@@ -99,13 +99,18 @@ def choose_noise(
     return list(map(_plain, choices, sets, surveys)) if is_plain else choices
 
 
+def _fixed_profile(variance: Array, ordinary: Array) -> dict[str, Any]:
+    """Noise options that keep the surveyed variance's shape and infer only its level."""
+    sd = np.sqrt(variance / variance.mean())
+    return {"sd": sd, "precision": HalfCauchy(float(ordinary.std()))}
+
+
 def _plain(choice: Choice, data: Data, found: Survey) -> Choice:
     changes = {name: choice.changes[name] for name in choice.changes.keys() & {"sd", "precision"}}
     if "saturation" in choice.changes:
         changes["saturation"] = None
     if "growth" in choice.changes and found.variance is not None:
-        changes["sd"] = np.sqrt(found.variance / found.variance.mean())
-        changes["precision"] = HalfCauchy(float(data.y[found.flag == 0].std()))
+        changes |= _fixed_profile(found.variance, data.y[found.flag == 0])
     # A white level would come from where correlated noise is faintest, and amplify the rest.
     if "correlation" in choice.changes and found.level and data.noise.sd is None:
         changes["precision"] = Gamma(_HOLD * data.y.size, _HOLD * data.y.size * found.level**2)
@@ -130,8 +135,7 @@ def _choice(
         changes["correlation"] = True
         findings.append("correlated")
         if grows and found.variance is not None:  # the two cannot be inferred together
-            changes["sd"] = np.sqrt(found.variance / found.variance.mean())
-            changes["precision"] = HalfCauchy(float(ordinary.std()))
+            changes |= _fixed_profile(found.variance, ordinary)
             findings.append("grows with the signal")
     elif grows:
         changes["growth"] = True
